@@ -1,0 +1,1 @@
+"""Bearing-time records: simulating them, reading them, and finding their tracks."""
