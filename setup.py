@@ -22,7 +22,9 @@ class CMakeBuild(build_ext):
         }
         options = [f"-D{name}={value}" for name, value in configure.items()]
         # --fresh: a cache from an earlier isolated build points at tools that pip has since deleted.
-        subprocess.run(["cmake", "--fresh", "-GNinja", f"-S{ROOT}", f"-B{self.build_temp}", *options], check=True)
+        subprocess.run(
+            ["cmake", "--fresh", "-GNinja", f"-S{ROOT}", f"-B{self.build_temp}", *options], check=True
+        )
         subprocess.run(["cmake", "--build", self.build_temp], check=True)
 
 

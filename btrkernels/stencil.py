@@ -26,9 +26,10 @@ class Kernel(NamedTuple):
 
     arms: int
     offsets: Callable[[int, bool], Offsets]
+    reads_ahead: bool  # whether it can reach slices that are not yet visited
 
 
-KERNELS = {"line": Kernel(2, _line), "x": Kernel(4, _x)}
+KERNELS = {"line": Kernel(2, _line, False), "x": Kernel(4, _x, True)}
 
 
 class Tap(NamedTuple):
@@ -71,7 +72,7 @@ class Stencil(NamedTuple):
 @lru_cache(maxsize=256)
 def make_stencil(direction: str, kernel: str, taps: int, wrap: bool, skip_last: bool) -> Stencil:
     axis, sign = DIRECTIONS[direction]
-    arms, offsets = KERNELS[kernel]
+    arms, offsets, _ = KERNELS[kernel]
     vertical = axis == 2
     across_and_along = [(dy, dx) if vertical else (dx, dy) for dy, dx in offsets(taps // arms, vertical)]
     table = tuple(Tap(1 - sign * across, along) for across, along in across_and_along)

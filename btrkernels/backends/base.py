@@ -65,7 +65,9 @@ class Backend(ABC):
         """Why this back end cannot serve `work`, or None if it can."""
 
     @abstractmethod
-    def sweep(self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil) -> tuple[Tensor, Tensor]:
+    def sweep(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil
+    ) -> tuple[Tensor, Tensor]:
         """Return `y` and the mask of `z > 0` (or NaN), where on updated slices
 
         z[i, j] = bias + Σ W_t · (y if causal else x)[i − lag_t, j + shift_t],    y = x + relu(z).

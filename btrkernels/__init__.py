@@ -1,0 +1,32 @@
+"""Fused slice-by-slice message passing and Tversky losses for PyTorch."""
+
+from importlib import import_module
+from types import ModuleType
+
+from . import reference
+from .backends import use_backend
+from .layers import ESC, MSC, SC, Sweep
+from .losses import FocalTverskyLoss, ModifiedFocalTverskyLoss, ModifiedTverskyLoss, TverskyLoss
+from .ops.sweep import sweep
+from .ops.tversky import tversky_loss
+
+__all__ = [
+    "ESC",
+    "MSC",
+    "SC",
+    "FocalTverskyLoss",
+    "ModifiedFocalTverskyLoss",
+    "ModifiedTverskyLoss",
+    "Sweep",
+    "TverskyLoss",
+    "reference",
+    "sweep",
+    "tversky_loss",
+    "use_backend",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "models":  # `btrkernels.models.UNet` works after a bare `import btrkernels`
+        return import_module(f"{__name__}.models")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
