@@ -1,0 +1,95 @@
+"""Data folders: `images/` and `masks/` with matching names, or a folder of such folders."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .classes import ClassMap, infer_classes
+from .masks import read_values, refuse_blends, survey_mask
+from .pictures import SUFFIXES, read_image
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An image and its mask, or the same window of both."""
+
+    group: str
+    image: Path
+    mask: Path
+    window: tuple[int, int, int, int] | None = None  # top, bottom, left, right
+
+    def load(self, classes: ClassMap) -> tuple[np.ndarray, np.ndarray]:
+        """float32 brightness in 0–1 and the uint8 class map, both (H, W)."""
+        image, labels = read_image(self.image), classes.apply(read_values(self.mask))
+        if self.window is None:
+            return image, labels
+        top, bottom, left, right = self.window
+        return image[top:bottom, left:right].copy(), labels[top:bottom, left:right].copy()
+
+
+def read_folder(root: Path, classes: ClassMap | None = None) -> tuple[list[Sample], ClassMap]:
+    """Every sample under `root`, each read once and checked, and the classes (inferred unless given).
+
+    A fault is a ValueError that names the file.
+    """
+    samples = [sample for folder in _groups(root) for sample in _pair(folder)]
+    masks = [sample.mask for sample in samples]
+    surveys = [survey_mask(sample.mask, read_image(sample.image)) for sample in samples]
+    if classes is not None and all(survey.keys() <= classes.class_of.keys() for survey in surveys):
+        return samples, classes
+    refuse_blends(masks, surveys)
+    if classes is None:
+        return samples, infer_classes(masks, surveys)
+    classes.check_covers(masks, surveys)
+    return samples, classes
+
+
+def _visible(folder: Path) -> list[Path]:
+    entries = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    return sorted(entries, key=lambda path: path.name.casefold())
+
+
+def _subfolder(folder: Path, name: str) -> Path | None:
+    return next((path for path in _visible(folder) if path.name.casefold() == name and path.is_dir()), None)
+
+
+def _groups(root: Path) -> list[Path]:
+    if not root.is_dir():
+        raise ValueError(f"{root}: no such folder")
+
+    def holds_data(folder: Path) -> bool:
+        return folder.is_dir() and any(_subfolder(folder, name) for name in ("images", "masks"))
+
+    groups = [root] if holds_data(root) else list(filter(holds_data, _visible(root)))
+    if not groups:
+        raise ValueError(f"{root}: found no images/ and masks/ folders, here or one level down")
+    return groups
+
+
+def _pictures(folder: Path, name: str) -> dict[str, Path]:
+    """The pictures in `folder/name`, by stem in lower case."""
+    subfolder = _subfolder(folder, name)
+    if subfolder is None:
+        raise ValueError(f"{folder}: has no {name}/ folder")
+    by_stem = defaultdict(list)
+    for path in _visible(subfolder):
+        if path.suffix.lower() in SUFFIXES:
+            by_stem[path.stem.casefold()].append(path)
+    for first, *others in by_stem.values():
+        if others:
+            raise ValueError(f"{first}: {others[0].name} has the same name, so they cannot both be paired")
+    if not by_stem:
+        raise ValueError(f"{subfolder}: holds no pictures ({', '.join(sorted(SUFFIXES))})")
+    return {stem: paths[0] for stem, paths in sorted(by_stem.items())}
+
+
+def _pair(folder: Path) -> list[Sample]:
+    images, masks = _pictures(folder, "images"), _pictures(folder, "masks")
+    for files, partners, partner in ((images, masks, "mask"), (masks, images, "image")):
+        if lone := [path for stem, path in files.items() if stem not in partners]:
+            more = f" (nor for {len(lone) - 1} more)" if len(lone) > 1 else ""
+            raise ValueError(f"{lone[0]}: there is no {partner} of the same name{more}")
+    group = folder.absolute().name
+    return [Sample(group, images[stem], masks[stem]) for stem in images]

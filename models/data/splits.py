@@ -1,0 +1,79 @@
+"""Splits that keep each recording on one side."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .folder import Sample
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: list[Sample]
+    validation: list[Sample]
+
+
+def recording_of(sample: Sample, pattern: str | None) -> str:
+    """What `pattern` (or its groups, if it has any) matches in the file's name. Without one, the file."""
+    if pattern is None:
+        return f"{sample.group}/{sample.image.stem.casefold()}"
+    try:
+        match = re.search(pattern, sample.image.stem, re.IGNORECASE)
+    except re.error as error:
+        raise ValueError(f"the recording pattern '{pattern}' is no regular expression: {error}") from None
+    if match is None or not match.group():
+        raise ValueError(f"{sample.image}: the recording pattern '{pattern}' matches nothing in this name")
+    return "/".join(match.groups("") or [match.group()]).casefold()
+
+
+def split(
+    samples: Sequence[Sample], shares: Sequence[float], *, recording: str | None = None, seed: int = 0
+) -> list[list[Sample]]:
+    """One part per share. Every group is divided as near to the shares as whole recordings allow."""
+    groups = {group: index for index, group in enumerate(dict.fromkeys(s.group for s in samples))}
+    keys = [recording_of(sample, recording) for sample in samples]
+    sizes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(groups)))
+    for key, sample in zip(keys, samples, strict=True):
+        sizes[key][groups[sample.group]] += 1
+    for group, recordings in zip(groups, np.count_nonzero(list(sizes.values()), axis=0), strict=True):
+        if recordings < len(shares):
+            unit = "images" if recording is None else "recordings"
+            raise ValueError(f"{group}: {recordings} {unit} are too few to split into {len(shares)} parts")
+
+    quota = np.outer(np.divide(shares, sum(shares)), sum(sizes.values()))
+    held = np.zeros_like(quota)
+    part_of = {}
+    shuffled = np.random.default_rng(seed).permutation(sorted(sizes)).tolist()
+    # Recordings that span groups, then large ones, go first, while every part still has room for them.
+    for key in sorted(shuffled, key=lambda key: (-np.count_nonzero(sizes[key]), -sizes[key].sum())):
+        present = sizes[key] > 0
+        part_of[key] = part = int((held / quota)[:, present].mean(axis=1).argmin())
+        held[part] += sizes[key]
+    for group, filled in zip(groups, held.all(axis=0), strict=True):
+        if not filled:
+            raise ValueError(f"{group}: too few recordings of its own to split into {len(shares)} parts")
+    return [
+        [sample for key, sample in zip(keys, samples, strict=True) if part_of[key] == part]
+        for part in range(len(shares))
+    ]
+
+
+def cross_validation(
+    samples: Sequence[Sample],
+    folds: int,
+    *,
+    test_share: float = 0.2,
+    recording: str | None = None,
+    seed: int = 0,
+) -> tuple[list[Sample], list[Fold]]:
+    """The test samples, and folds in which each of the others validates once."""
+    if folds < 2:
+        raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
+    shares = [test_share] + [(1 - test_share) / folds] * folds
+    test, *parts = split(samples, shares, recording=recording, seed=seed)
+    return test, [
+        Fold([sample for other in parts if other is not part for sample in other], part) for part in parts
+    ]
