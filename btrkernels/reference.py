@@ -20,9 +20,9 @@ def sweep(
 ) -> Tensor:
     """`btrkernels.sweep` as a Python loop over slices."""
     x, weight, bias = checks.sweep_operands(x, weight, bias, direction, kernel)
-    if x.numel() == 0:
-        return x + weight.sum() + (0 if bias is None else bias.sum())  # empty, with zero gradients
     vertical = direction in ("down", "up")
+    if x.numel() == 0 or x.shape[2 if vertical else 3] <= 1 + skip_last:  # no message, so zero gradients
+        return x + weight[:0].sum() + (0 if bias is None else bias[:0].sum())
     step = 1 if direction in ("down", "right") else -1
     r = weight.shape[2] // (2 if kernel == "line" else 4)
     span = range(-r, r + 1)

@@ -1,0 +1,66 @@
+import os
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import btrkernels
+from btrkernels import backends
+from btrkernels.backends.base import Workload
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+class Target(NamedTuple):
+    """A back end on a device."""
+
+    name: str
+    device: str
+
+    @property
+    def emulated(self):
+        """GPU kernels on the CPU, which can only afford small cases."""
+        return self.device == "cpu" and self.name in ("triton", "cuda")
+
+
+def _targets():
+    for name in ("cpu", "torch", "triton"):
+        yield pytest.param(Target(name, "cpu"), id=f"{name}-on-cpu")
+    for name in ("cuda", "triton", "torch"):
+        yield pytest.param(Target(name, "cuda"), id=f"{name}-on-gpu", marks=pytest.mark.gpu)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=list(_targets()))
+def backend(request):
+    """Runs the test on each back end, with TF32 off."""
+    target = request.param
+    reason = backends.refusal(
+        target.name, Workload("loss", torch.device(target.device), torch.float32, (1, 1, 1))
+    )
+    if reason and target.name in ("cuda", "triton"):  # the other two must always be there
+        pytest.skip(reason)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), btrkernels.use_backend(target.name):
+        yield target
