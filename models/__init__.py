@@ -1,0 +1,21 @@
+"""The reference networks, and what trains and runs them. Each name is imported on first use."""
+
+import pkgutil
+from typing import Any
+
+_EXPORTS = {
+    "Data": "training.data",
+    "DeepLabV3Plus": "networks.deeplab",
+    "UNet": "networks.unet",
+    "evaluate": "training.evaluation",
+    "load_checkpoint": "training.checkpoint",
+    "load_recipe": "training.recipe",
+    "train": "training.loop",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.{_EXPORTS[name]}:{name}")

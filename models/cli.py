@@ -1,0 +1,38 @@
+"""The `btrkernels` command."""
+
+import sys
+
+import typer
+
+from .commands import evaluate, train
+
+TRAIN_EXTRA = {"accelerate", "pydantic", "tensorboard", "timm", "tomli", "torchmetrics"}
+
+app = typer.Typer(
+    help="Fused sweeps and Tversky losses, and the sonar models built on them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+simulate = typer.Typer(help="Write a labelled, simulated data set.", no_args_is_help=True)
+
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.add_typer(simulate, name="simulate")
+
+
+def main() -> None:
+    """Run a command. What the user can put right is reported in one line, with exit status 1."""
+    try:
+        app(prog_name="btrkernels")
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in TRAIN_EXTRA:
+            raise
+        sys.exit(f"error: this command needs {error.name}: pip install 'btrkernels[train]'")
+    except (ValueError, OSError, FloatingPointError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+"""The networks that recipes and checkpoints can name."""
+
+import pkgutil
+
+from torch import nn
+
+NETWORKS = {
+    "deeplabv3plus": "deeplab:DeepLabV3Plus",
+    "tracker": "tracker:Tracker",
+    "unet": "unet:UNet",
+}
+
+
+def network_class(name: str) -> type[nn.Module]:
+    if name not in NETWORKS:
+        raise ValueError(f"network.name must be one of {', '.join(NETWORKS)}, not {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.{NETWORKS[name]}")

@@ -1,0 +1,93 @@
+"""DeepLabv3+ (Chen et al., 2018), with sweeps between the backbone and ASPP (Shin, Kim and Ko, 2023)."""
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .context import context_layer
+
+WIDTH = 256
+DETAIL_WIDTH = 48
+ATROUS_RATES = (6, 12, 18)
+
+
+class DeepLabV3Plus(nn.Module):
+    """Maps (N, in_channels, H, W) images of any size to (N, classes, H, W) logits.
+
+    Args:
+        backbone: a timm model that can run at stride 16, such as any ResNet.
+        context: None, "sc", "esc" or "msc".
+        context_channels: the sweeps' width, reached by 1×1 projections. None is the backbone's full width.
+        pretrained: download the backbone's ImageNet weights.
+    """
+
+    def __init__(
+        self,
+        in_channels: int = 1,
+        classes: int = 1,
+        *,
+        backbone: str = "resnet101",
+        context: str | None = "msc",
+        context_channels: int | None = 128,
+        pretrained: bool = False,
+    ) -> None:
+        super().__init__()
+        self.backbone = _backbone(backbone, in_channels, pretrained)
+        strides, channels = self.backbone.feature_info.reduction(), self.backbone.feature_info.channels()
+        self.detail_stage = strides.index(4)
+        self.context, width = _context(context, channels[-1], context_channels)
+        self.aspp = ASPP(width)
+        self.detail = _conv_block(channels[self.detail_stage], DETAIL_WIDTH)
+        self.head = nn.Sequential(_conv_block(WIDTH + DETAIL_WIDTH, WIDTH, 3), nn.Conv2d(WIDTH, classes, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        stages = self.backbone(images)
+        detail = self.detail(stages[self.detail_stage])
+        coarse = _resize(self.aspp(self.context(stages[-1])), detail)
+        return _resize(self.head(torch.cat([coarse, detail], dim=1)), images)
+
+
+class ASPP(nn.Module):
+    """Atrous spatial pyramid pooling."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        atrous = [_conv_block(channels, WIDTH, 3, rate) for rate in ATROUS_RATES]
+        self.branches = nn.ModuleList([_conv_block(channels, WIDTH), *atrous])
+        # No batch norm here: a batch of one would give it a single value per channel.
+        self.pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(channels, WIDTH, 1), nn.ReLU())
+        self.merge = _conv_block(WIDTH * (len(self.branches) + 1), WIDTH)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = [branch(x) for branch in self.branches]
+        return self.merge(torch.cat([*maps, self.pooled(x).expand_as(maps[0])], dim=1))
+
+
+def _backbone(name: str, in_channels: int, pretrained: bool) -> nn.Module:
+    if not timm.is_model(name):
+        raise ValueError(f"backbone must name a timm model, not {name!r}")
+    return timm.create_model(
+        name, pretrained=pretrained, in_chans=in_channels, features_only=True, output_stride=16
+    )
+
+
+def _context(context: str | None, channels: int, width: int | None) -> tuple[nn.Module, int]:
+    """The block between the backbone and ASPP, and its output's width."""
+    if context is None:
+        return nn.Identity(), channels
+    if width is None:
+        return context_layer(context, channels), channels
+    block = nn.Sequential(
+        _conv_block(channels, width), context_layer(context, width), _conv_block(width, channels)
+    )
+    return block, channels
+
+
+def _conv_block(in_channels: int, out_channels: int, size: int = 1, rate: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(in_channels, out_channels, size, padding=rate * (size // 2), dilation=rate, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
+
+
+def _resize(x: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(x, like.shape[-2:], mode="bilinear")

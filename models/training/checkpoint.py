@@ -1,0 +1,81 @@
+"""Checkpoints: one safetensors file with the weights and a JSON config. Needs only the base install."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ..networks import network_class
+
+FORMAT = 1
+BEST = "best.safetensors"
+LAST = "last.safetensors"
+_HEADER_KEY = "btrkernels"
+_STATE_PREFIX = "optimizer:"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Weights and how they were made.
+
+    Attributes:
+        config: `network` (its name and arguments; None for a module passed from Python), `classes`
+            (their names), `data` (what the data source keeps with the model), `recipe` and `step`.
+        optimizer: the optimizer's tensors, in a checkpoint to resume from.
+    """
+
+    config: dict[str, Any]
+    weights: dict[str, Tensor]
+    optimizer: dict[str, Tensor]
+
+    def network(self) -> nn.Module:
+        """The trained network, on the CPU and in evaluation mode."""
+        if self.config["network"] is None:
+            raise ValueError(
+                "this checkpoint is of a module made in Python: load its `.weights` into that module"
+            )
+        arguments = dict(self.config["network"])
+        arguments.pop("pretrained", None)  # nothing to download: the weights are here
+        network = network_class(arguments.pop("name"))(**arguments)
+        network.load_state_dict(self.weights)
+        return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+    def save(self, path: str | Path) -> None:
+        """Write atomically: after a crash, `path` holds the old checkpoint or the new one."""
+        tensors = self.weights | {_STATE_PREFIX + name: value for name, value in self.optimizer.items()}
+        # Copies, because safetensors refuses tied and channels-last tensors.
+        packed = {
+            name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).contiguous()
+            for name, value in tensors.items()
+        }
+        header = json.dumps({"format": FORMAT, **self.config})
+        partial = Path(f"{path}.partial")
+        with partial.open("wb") as file:
+            file.write(safetensors.torch.save(packed, {_HEADER_KEY: header}))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    """Read a checkpoint file, or the best checkpoint of a run's folder. Never runs code from it."""
+    path = Path(path) / BEST if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise FileNotFoundError(f"no checkpoint at {path}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            config = json.loads((file.metadata() or {})[_HEADER_KEY])
+            version = config.pop("format")
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is damaged, or is not a btrkernels checkpoint") from error
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, and this release reads format {FORMAT}: upgrade")
+    state = [name for name in weights if name.startswith(_STATE_PREFIX)]
+    optimizer = {name.removeprefix(_STATE_PREFIX): weights.pop(name) for name in state}
+    return Checkpoint(config, weights, optimizer)

@@ -1,0 +1,95 @@
+"""Scoring a network on a data set."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import reduce
+from torch import Tensor, nn
+from torch.utils.data import Subset
+
+from .checkpoint import load_checkpoint
+from .data import Data, Samples, collate, load_data
+from .metrics import Scores, confusion_matrix
+from .sources import unseen_images
+
+BATCH_PIXELS = 2**19
+
+
+def evaluate(
+    run: str | Path,
+    data: Data | str | Path | None = None,
+    *,
+    network: nn.Module | None = None,
+    limit: int | None = None,
+    classes: str | None = None,
+    everything: bool = False,
+) -> Scores:
+    """Score a run's best checkpoint, in float32, on images that it has not seen.
+
+    Args:
+        data: a folder of images and masks, or a `Data`, whose test set is used. Default: the run's test set.
+        network: the module to load the weights into, if the run trained one that was made in Python.
+        limit: score only this many images, the first ones.
+        classes: a folder's mask values by class, where they differ from those of the training folder.
+        everything: also score a folder's images that the run was trained or validated on.
+    """
+    checkpoint = load_checkpoint(run)
+    config = checkpoint.config
+    if data is None:
+        table = config.get("recipe", {}).get("data")
+        if table is None:
+            raise ValueError(f"{run} does not say where its data came from: give --data DIR")
+        data = table.get("path") or load_data(table)
+    samples: Samples
+    if isinstance(data, Data):
+        samples, names, ignore_index, left_out = data.test, data.classes, data.ignore_index, 0
+    else:
+        images, left_out = unseen_images(Path(data), config["data"], classes=classes, everything=everything)
+        samples, names, ignore_index = images, images.classes.names, None
+    if len(names) != len(config["classes"]):
+        raise ValueError(f"the data has the classes {list(names)}, but the model has {config['classes']}")
+    if not len(samples):
+        raise ValueError("there are no test images")
+    if limit is not None:
+        samples = Subset(samples, range(min(limit, len(samples))))  # type: ignore[arg-type]
+    if network is None:
+        network = checkpoint.network()
+    else:
+        network.load_state_dict(checkpoint.weights)
+    scores = score(network.to(PartialState().device), samples, names, ignore_index)
+    return dataclasses.replace(scores, left_out=left_out)
+
+
+@torch.no_grad()
+def score(
+    network: nn.Module,
+    samples: Samples,
+    classes: tuple[str, ...],
+    ignore_index: int | None = None,
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> Scores:
+    """Run `network`, in evaluation mode, on `samples` of any sizes. Ranks share the work."""
+    state = PartialState()
+    network.eval()
+    confusion = torch.zeros(len(classes), len(classes), dtype=torch.int64, device=state.device)
+    total_loss = torch.zeros((), device=state.device)
+    for images, labels in _batches(samples, state.process_index, state.num_processes):
+        logits, labels = network(images.to(state.device)), labels.to(state.device)
+        confusion += confusion_matrix(logits, labels, len(classes), ignore_index)
+        total_loss += torch.nan if loss is None else loss(logits, labels) * len(images)
+    confusion, total_loss = reduce([confusion, total_loss], "sum")
+    return Scores(classes, confusion.cpu(), len(samples), total_loss.item() / len(samples))
+
+
+def _batches(samples: Samples, rank: int, ranks: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Neighbours of one shape, about BATCH_PIXELS at a time. Batches do not depend on the number of ranks."""
+    height, width = samples[0][1].shape[-2:]
+    size = max(1, BATCH_PIXELS // (height * width))
+    for start in range(rank * size, len(samples), ranks * size):
+        chunk = (samples[index] for index in range(start, min(start + size, len(samples))))
+        for _, alike in itertools.groupby(chunk, key=lambda sample: sample[0].shape):
+            yield collate(list(alike))
