@@ -103,7 +103,7 @@ def render(
     return np.rint(image, out=image).astype(np.uint8), label
 
 
-def _window_on_target(rng: np.random.Generator, columns: np.ndarray, height: int, width: int) -> Window:
+def window_on_target(rng: np.random.Generator, columns: np.ndarray, height: int, width: int) -> Window:
     top = int(rng.integers(ROWS - height + 1))
     anchor = columns[rng.integers(len(columns)), top + height // 2]
     return Window(top, int(anchor - rng.integers(width)), height, width)
@@ -141,5 +141,5 @@ class PaperRecords:
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=stream))
         cases = PAPER_SETS[self.name].cases
         columns = target_columns(rng)
-        window = _window_on_target(rng, columns, *self.crop) if self.crop else Window()
+        window = window_on_target(rng, columns, *self.crop) if self.crop else Window()
         return render(rng, columns, cases[index % len(cases)], window)

@@ -17,6 +17,7 @@ from .recipe import checked_arguments
 SOURCES = {
     "btr": "training.sources:btr",
     "folder": "training.sources:folder",
+    "wide": "training.sources:wide",
 }
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from ..btr.datasets import PaperDataset
+from ..btr.datasets import PaperDataset, WideDataset
 from ..data.classes import ClassMap
 from ..data.dataset import SegmentationDataset
 from ..data.folder import Sample, read_folder
@@ -31,6 +31,13 @@ def btr(
         PaperDataset(dataset, "validation", seed=seed, crop=validation_crop),
         PaperDataset(dataset, "test", seed=seed),
     )
+
+
+def wide(crop: Size = (192, 128), seed: NonNegativeInt = 0) -> Data:
+    """The wide simulation of bearing-time records that the shipped tracker learns from."""
+    sizes = {"train": 2_000_000, "validation": 300, "test": 1_000}
+    splits = (WideDataset(split, size, seed=seed, crop=crop) for split, size in sizes.items())
+    return Data(*splits, metadata={"input": "normal scores"})
 
 
 def folder(

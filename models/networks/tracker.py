@@ -1,0 +1,102 @@
+"""The shipped tracker's network: small enough to train on a CPU, and exact to the pixel."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import btrkernels
+
+STRIDE = (8, 16)  # of the coarsest level
+WRAP_MARGIN = 64  # columns
+_ROW_CHANNELS = 16
+
+
+def _conv(
+    source: int, target: int, kernel: tuple[int, int] = (3, 3), stride: tuple[int, int] = (1, 1)
+) -> nn.Sequential:
+    padding = ((kernel[0] - stride[0]) // 2, (kernel[1] - stride[1]) // 2)
+    return nn.Sequential(
+        nn.Conv2d(source, target, kernel, stride, padding, bias=False),
+        nn.BatchNorm2d(target),
+        nn.ReLU(inplace=True),
+    )
+
+
+def _local_mean(x: Tensor, cell: tuple[int, int], cells: tuple[int, int]) -> Tensor:
+    """A smooth mean over `cells` blocks of size `cell`, computed at one value per block."""
+    padding = (cells[0] // 2, cells[1] // 2)
+    coarse = F.avg_pool2d(F.avg_pool2d(x, cell), cells, 1, padding, count_include_pad=False)
+    return F.interpolate(coarse, scale_factor=cell, mode="bilinear")
+
+
+def _contrast(x: Tensor) -> Tensor:
+    """Each pixel against its row's neighbours, in units of the noise nearby, softly limited to ±6."""
+    excess = x - _local_mean(x, (1, 16), (1, 5))
+    size = excess.abs()
+    return excess / (_local_mean(size, STRIDE, (3, 3)) + 0.01 + size / 6)
+
+
+class _Unfold(nn.Module):
+    """Upsampling by a 1x1 convolution whose channels are dealt out over `scale` pixels."""
+
+    def __init__(self, source: int, target: int, scale: tuple[int, int]) -> None:
+        super().__init__()
+        self.scale, self.target = scale, target
+        self.project = nn.Conv2d(source, target * scale[0] * scale[1], 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        count, _, height, width = x.shape
+        blocks = self.project(x).permute(0, 2, 3, 1).reshape(count, height, width, *self.scale, self.target)
+        size = (count, height * self.scale[0], width * self.scale[1], self.target)
+        return blocks.transpose(2, 3).reshape(size).permute(0, 3, 1, 2)
+
+
+class Tracker(nn.Module):
+    """From records of normal scores, (N, 1, H, W) of any size, to the logit that a pixel is on a track.
+
+    A filter bank reads each row. Sweeps down and up then gather evidence along tracks on cells of 4x4
+    pixels, and the head puts that evidence back on the rows to pick the pixel. `sweeps=False` leaves
+    the sweeps out, to measure what they add.
+    """
+
+    def __init__(self, channels: int = 32, sweeps: bool = True) -> None:
+        super().__init__()
+        self.rows = nn.Sequential(nn.Conv2d(8, _ROW_CHANNELS, (1, 5), padding=(0, 2)), nn.ReLU(inplace=True))
+        self.cells = nn.Sequential(_conv(_ROW_CHANNELS, channels, (4, 3), (4, 1)), _conv(channels, channels))
+        self.surroundings = nn.Sequential(
+            _conv(channels, 2 * channels, (2, 4), (2, 4)),
+            _conv(2 * channels, 2 * channels, (3, 5)),
+            _Unfold(2 * channels, channels, (2, 4)),
+        )
+        directions = ("down", "up") if sweeps else ()
+        self.stages = nn.ModuleList(
+            nn.Sequential(
+                *(btrkernels.Sweep(channels, direction, 3) for direction in directions),
+                _conv(channels, channels),
+            )
+            for _ in range(2)
+        )
+        self.to_rows = _Unfold(channels, _ROW_CHANNELS, (4, 1))
+        self.head = nn.Sequential(
+            nn.ReLU(),
+            nn.Conv2d(_ROW_CHANNELS, _ROW_CHANNELS, 3, padding=1),
+            nn.ReLU(inplace=True),
+            pixels := _Unfold(_ROW_CHANNELS, 1, (1, 4)),
+        )
+        nn.init.constant_(pixels.project.bias, -4.5)  # about one pixel in a hundred is on a track
+
+    def forward(self, x: Tensor, wrap: bool = False) -> Tensor:
+        """With `wrap`, the last column neighbours the first."""
+        height, width = x.shape[2:]
+        margin = WRAP_MARGIN if wrap else 0
+        if wrap:
+            x = x[..., torch.arange(-margin, width + margin + -width % STRIDE[1], device=x.device) % width]
+        x = F.pad(x, (0, -x.shape[3] % STRIDE[1], 0, -height % STRIDE[0]))
+        # Four columns of the record and of its contrast make eight channels.
+        quads = [plane.reshape(len(x), x.shape[2], -1, 4) for plane in (x, _contrast(x))]
+        rows = self.rows(torch.cat(quads, 3).permute(0, 3, 1, 2))
+        cells = self.cells(rows)
+        cells = cells + self.surroundings(cells)
+        for stage in self.stages:
+            cells = cells + stage(cells)
+        return self.head(rows + self.to_rows(cells))[..., :height, margin : margin + width]
