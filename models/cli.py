@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from .commands import evaluate, train
+from .commands import evaluate, simulate_sidescan, train
 
 TRAIN_EXTRA = {"accelerate", "pydantic", "tensorboard", "timm", "tomli", "torchmetrics"}
 
@@ -19,6 +19,7 @@ simulate = typer.Typer(help="Write a labelled, simulated data set.", no_args_is_
 
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+simulate.command("sidescan")(simulate_sidescan.sidescan)
 app.add_typer(simulate, name="simulate")
 
 

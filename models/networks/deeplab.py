@@ -36,8 +36,8 @@ class DeepLabV3Plus(nn.Module):
         self.backbone = _backbone(backbone, in_channels, pretrained)
         strides, channels = self.backbone.feature_info.reduction(), self.backbone.feature_info.channels()
         self.detail_stage = strides.index(4)
-        self.context, width = _context(context, channels[-1], context_channels)
-        self.aspp = ASPP(width)
+        self.context = _context(context, channels[-1], context_channels)
+        self.aspp = ASPP(channels[-1])
         self.detail = _conv_block(channels[self.detail_stage], DETAIL_WIDTH)
         self.head = nn.Sequential(_conv_block(WIDTH + DETAIL_WIDTH, WIDTH, 3), nn.Conv2d(WIDTH, classes, 1))
 
@@ -53,7 +53,7 @@ class ASPP(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        atrous = [_conv_block(channels, WIDTH, 3, rate) for rate in ATROUS_RATES]
+        atrous = [_atrous_block(channels, rate) for rate in ATROUS_RATES]
         self.branches = nn.ModuleList([_conv_block(channels, WIDTH), *atrous])
         # No batch norm here: a batch of one would give it a single value per channel.
         self.pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(channels, WIDTH, 1), nn.ReLU())
@@ -72,16 +72,23 @@ def _backbone(name: str, in_channels: int, pretrained: bool) -> nn.Module:
     )
 
 
-def _context(context: str | None, channels: int, width: int | None) -> tuple[nn.Module, int]:
-    """The block between the backbone and ASPP, and its output's width."""
+def _context(context: str | None, channels: int, width: int | None) -> nn.Module:
     if context is None:
-        return nn.Identity(), channels
+        return nn.Identity()
     if width is None:
-        return context_layer(context, channels), channels
-    block = nn.Sequential(
+        return context_layer(context, channels)
+    return nn.Sequential(
         _conv_block(channels, width), context_layer(context, width), _conv_block(width, channels)
     )
-    return block, channels
+
+
+def _atrous_block(channels: int, rate: int) -> nn.Sequential:
+    block = _conv_block(channels, WIDTH, 3, rate)
+    # The outer taps start at zero. On a small crop they read only padding and never learn, so random ones
+    # would add noise as soon as the trained network met a larger image.
+    with torch.no_grad():
+        block.get_parameter("0.weight").mul_(F.pad(torch.ones(1, 1), (1, 1, 1, 1)))
+    return block
 
 
 def _conv_block(in_channels: int, out_channels: int, size: int = 1, rate: int = 1) -> nn.Sequential:

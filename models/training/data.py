@@ -16,7 +16,7 @@ from .recipe import checked_arguments
 # The functions that a recipe's `data.source` can name. The table's other keys are their arguments.
 SOURCES = {
     "btr": "training.sources:btr",
-    "folder": "training.sources:folder",
+    "folder": "data.source:folder",
     "wide": "training.sources:wide",
 }
 

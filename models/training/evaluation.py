@@ -11,10 +11,10 @@ from accelerate.utils import reduce
 from torch import Tensor, nn
 from torch.utils.data import Subset
 
+from ..data.source import unseen_images
 from .checkpoint import load_checkpoint
 from .data import Data, Samples, collate, load_data
 from .metrics import Scores, confusion_matrix
-from .sources import unseen_images
 
 BATCH_PIXELS = 2**19
 

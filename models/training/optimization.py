@@ -11,15 +11,11 @@ POLY_POWER = 0.9
 
 
 def build_optimizer(network: nn.Module, recipe: Optimizer) -> torch.optim.Optimizer:
-    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[recipe.name]
-    momentum = {"momentum": recipe.momentum} if recipe.name == "sgd" else {"betas": (recipe.momentum, 0.999)}
-    return kind(
-        network.parameters(),
-        lr=recipe.learning_rate,
-        weight_decay=recipe.weight_decay,
-        foreach=True,
-        **momentum,
-    )
+    parameters, rate, decay = network.parameters(), recipe.learning_rate, recipe.weight_decay
+    if recipe.name == "sgd":
+        return torch.optim.SGD(parameters, rate, recipe.momentum, weight_decay=decay)
+    adam = torch.optim.AdamW if recipe.name == "adamw" else torch.optim.Adam
+    return adam(parameters, rate, (recipe.momentum, 0.999), weight_decay=decay, fused=True)
 
 
 def learning_rate(recipe: Optimizer, step: int, steps: int) -> float:
