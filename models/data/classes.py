@@ -67,12 +67,13 @@ class ClassMap:
                 classes[values == value] = index
         return classes
 
-    def check_covers(self, paths: Sequence[Path], surveys: Sequence[dict[int, Region]]) -> None:
-        for path, survey in zip(paths, surveys, strict=True):
-            if unknown := survey.keys() - self.class_of.keys():
-                raise ValueError(
-                    f"{path}: the value {format_value(min(unknown))} is in none of the classes '{self}'"
-                )
+    def numbered_as(self, other: "ClassMap") -> "ClassMap | None":
+        """These values under `other`'s class numbers, or None unless the classes are plainly the same."""
+        if len(self) == len(other) == 2:
+            return ClassMap(other.names, self.class_of)
+        if not set(self.names) == set(other.names) == {"background", "highlight", "shadow"}:
+            return None
+        return ClassMap(other.names, {v: other.names.index(self.names[i]) for v, i in self.class_of.items()})
 
 
 def infer_classes(paths: Sequence[Path], surveys: Sequence[dict[int, Region]]) -> ClassMap:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .classes import ClassMap, infer_classes
-from .masks import read_values, refuse_blends, survey_mask
+from .masks import format_value, read_values, refuse_blends, survey_mask
 from .pictures import SUFFIXES, read_image
 
 
@@ -29,9 +29,12 @@ class Sample:
         return image[top:bottom, left:right].copy(), labels[top:bottom, left:right].copy()
 
 
-def read_folder(root: Path, classes: ClassMap | None = None) -> tuple[list[Sample], ClassMap]:
+def read_folder(
+    root: Path, classes: ClassMap | None = None, *, other_encodings: bool = False
+) -> tuple[list[Sample], ClassMap]:
     """Every sample under `root`, each read once and checked, and the classes (inferred unless given).
 
+    With `other_encodings`, the masks may mark the given classes by other values, if those can be told apart.
     A fault is a ValueError that names the file.
     """
     samples = [sample for folder in _groups(root) for sample in _pair(folder)]
@@ -42,8 +45,15 @@ def read_folder(root: Path, classes: ClassMap | None = None) -> tuple[list[Sampl
     refuse_blends(masks, surveys)
     if classes is None:
         return samples, infer_classes(masks, surveys)
-    classes.check_covers(masks, surveys)
-    return samples, classes
+    if other_encodings and (same := infer_classes(masks, surveys).numbered_as(classes)):
+        return samples, same
+    mask, value = next(
+        (mask, value)
+        for mask, survey in zip(masks, surveys, strict=True)
+        for value in survey
+        if value not in classes.class_of
+    )
+    raise ValueError(f"{mask}: the value {format_value(value)} is in none of the classes '{classes}'")
 
 
 def _visible(folder: Path) -> list[Path]:

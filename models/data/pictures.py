@@ -53,3 +53,9 @@ def read_image(path: Path) -> np.ndarray:
     """(H, W) float32 brightness in 0–1."""
     pixels, white = read_grey(path)
     return pixels.astype(np.float32) / np.float32(white)
+
+
+def resample(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """float32 brightness is interpolated, with anti-aliasing. A uint8 class map takes the nearest pixel."""
+    method = Image.Resampling.NEAREST if pixels.dtype == np.uint8 else Image.Resampling.BILINEAR
+    return np.array(Image.fromarray(pixels).resize(shape[::-1], method))

@@ -73,7 +73,8 @@ def cross_validation(
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
     shares = [test_share] + [(1 - test_share) / folds] * folds
-    test, *parts = split(samples, shares, recording=recording, seed=seed)
+    parts = split(samples, list(filter(None, shares)), recording=recording, seed=seed)
+    test = parts.pop(0) if test_share else []
     return test, [
         Fold([sample for other in parts if other is not part for sample in other], part) for part in parts
     ]

@@ -1,0 +1,21 @@
+"""Crops around labelled targets, like those that the seabed paper's data sets consist of."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from scipy import ndimage
+
+from .classes import ClassMap
+from .folder import Sample
+from .masks import read_values
+
+MARGIN = 8  # pixels
+
+
+def crops_around_targets(samples: Sequence[Sample], classes: ClassMap) -> Iterator[Sample]:
+    """One window per target. Labelled regions whose margins touch, as highlight and shadow do, are one."""
+    for sample in samples:
+        labelled = classes.apply(read_values(sample.mask)) > 0
+        targets, _ = ndimage.label(ndimage.maximum_filter(labelled, 2 * MARGIN + 1))
+        for rows, columns in ndimage.find_objects(targets):
+            yield replace(sample, window=(rows.start, rows.stop, columns.start, columns.stop))
