@@ -1,0 +1,205 @@
+"""Buffers and launches. Nothing here reads a tensor's values, copies from the host or keeps a tensor."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from ...stencil import Stencil, Tap
+from ..base import Backend, LossTerms, Workload, empty_map, empty_mask
+from . import loss_kernels, plans, runs, sweep_kernels
+from .numerics import INTERPRETED
+
+MAX_PIXELS = 2**30  # of a sweep's batch: pixel numbers, and a tile's overhang, must fit 32 bits
+
+
+@cache
+def card_of(device: torch.device) -> plans.Card:
+    if INTERPRETED:  # it runs one program at a time
+        return plans.Card(processors=1, shared_bytes=2**18)
+    properties = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    return plans.Card(properties["multiprocessor_count"], properties["max_shared_mem"])
+
+
+def uses_tf32(x: Tensor) -> bool:
+    if x.dtype != torch.float32 or x.is_cpu:
+        return False
+    if hasattr(torch.backends.cudnn, "conv"):  # from torch 2.9, where reading the older flag can raise
+        return torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return torch.backends.cudnn.allow_tf32
+
+
+def run(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: object, **named: object) -> None:
+    with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
+        kernel[grid](first, *arguments, **named)
+
+
+@cache
+def _device_refusal(device: torch.device) -> str | None:
+    if INTERPRETED:
+        return (
+            None if device.type in ("cpu", "cuda") else f"Triton's interpreter cannot read {device} tensors"
+        )
+    if device.type != "cuda" or torch.version.hip:
+        return f"it needs an NVIDIA GPU (or TRITON_INTERPRET=1), and the tensors are on {device}"
+    major, minor = torch.cuda.get_device_capability(device)
+    return (
+        None if major >= 8 else f"it needs compute capability 8.0 or later, and {device} has {major}.{minor}"
+    )
+
+
+def _geometry(x: Tensor, stencil: Stencil, backward: bool = False) -> tuple[int, ...]:
+    """The kernels' rows, slices, length, origin, slice_stride, position_stride and updated."""
+    batch, _, height, width = x.shape
+    slices, length, across, along = (
+        (height, width, width, 1) if stencil.axis == 2 else (width, height, 1, width)
+    )
+    origin, across = ((slices - 1) * across, -across) if stencil.reverse != backward else (0, across)
+    return batch * length, slices, length, origin, across, along, len(stencil.updated(slices))
+
+
+@lru_cache(maxsize=1024)
+def _runs(stencil: Stencil, name: str) -> tuple[tuple[runs.Run, ...], int]:
+    """The runs of one pass, and their table. The adjoint walks backward, so only its shifts change sign."""
+    if name == "forward":
+        found = runs.group(stencil.taps, range(len(stencil.taps)))
+    elif name == "weights":
+        found = [runs.Run(lag, shift, index) for index, (lag, shift) in enumerate(stencil.taps)]
+    else:
+        mirrored = [Tap(lag, -shift) for lag, shift in stencil.taps]
+        found = runs.group(mirrored, stencil.causal if name == "adjoint" else stencil.hoisted)
+    return tuple(found), runs.encode(found)
+
+
+def _recur(
+    name: str,
+    stencil: Stencil,
+    start: Tensor,
+    state: Tensor,
+    weight: Tensor,
+    *,
+    out: Tensor | None = None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> None:
+    rows, slices, *_ = geometry = _geometry(start, stencil, backward=name != "forward")
+    channels = start.shape[1]
+    found, table = _runs(stencil, name)
+    arithmetic = plans.Arithmetic(start.element_size(), uses_tf32(start))
+    tile, programs = plans.recurrence(rows, channels, found, arithmetic, card_of(start.device))
+    counters = start.new_zeros(1 + slices, dtype=torch.int32)
+    run(
+        sweep_kernels.recurrence,
+        (min(programs, slices * tile.covering(rows, channels)),),
+        *(start, state, out, weight, bias, mask, counters),
+        *geometry,
+        PASS=name,
+        TABLE=table,
+        RUNS=len(found),
+        WRAP=stencil.wrap,
+        C=channels,
+        TF32=arithmetic.tf32,
+        **tile._asdict(),
+    )
+
+
+def _loss_launch(input: Tensor, target: Tensor, terms: LossTerms) -> tuple[int, dict[str, object]]:
+    """The number of programs, and the arguments that both passes take."""
+    batch, classes, pixels = input.shape
+    block_classes, block_pixels = plans.loss(classes, pixels)
+    return batch * plans.ceil_div(pixels, block_pixels), {
+        "pixels": pixels,
+        "input_image": input.stride(0),
+        "input_class": input.stride(1),
+        "input_pixel": input.stride(2),
+        "target_image": target.stride(0),
+        "target_class": target.stride(1) if target.ndim == 3 else 0,
+        "target_pixel": target.stride(-1),
+        "alpha": float(terms.alpha),
+        "beta": float(terms.beta),
+        "K": classes,
+        "CLASS_MAP": target.ndim == 2,
+        "IGNORE": terms.ignore_index,
+        "ACTIVATION": terms.activation,
+        "MODIFIED": terms.modified,
+        "BLOCK_K": block_classes,
+        "BLOCK_P": block_pixels,
+    }
+
+
+class Triton(Backend):
+    def refusal(self, work: Workload) -> str | None:
+        if reason := _device_refusal(work.device):
+            return reason
+        if work.dtype == torch.float64:
+            return "it computes in float32, so it does not take float64"
+        if work.stencil is not None:
+            batch, _, height, width = work.shape
+            if batch * height * width > MAX_PIXELS:
+                return f"it takes at most {MAX_PIXELS} pixels a batch, got {batch * height * width}"
+            if len(work.stencil.taps) > runs.MAX_TAPS:
+                return f"it takes at most {runs.MAX_TAPS} taps, got {len(work.stencil.taps)}"
+        return None
+
+    def sweep(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil
+    ) -> tuple[Tensor, Tensor]:
+        y, mask = empty_map(x), empty_mask(x)
+        _recur("forward", stencil, x, y, weight.permute(2, 0, 1).contiguous(), bias=bias, mask=mask)
+        return y, mask
+
+    def sweep_adjoint(
+        self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil
+    ) -> tuple[Tensor, Tensor]:
+        dx, dz = empty_map(grad), empty_map(grad)
+        transposed = weight.permute(2, 1, 0).contiguous()
+        _recur("adjoint", stencil, grad, dz, transposed, out=dx, mask=mask)
+        if stencil.hoisted:
+            _recur("hoisted", stencil, dx, dz, transposed, out=dx)
+        return dx, dz
+
+    def weight_gradient(self, dz: Tensor, x: Tensor | None, y: Tensor, stencil: Stencil) -> Tensor:
+        rows, *_, updated = geometry = _geometry(dz, stencil)
+        channels, taps = dz.shape[1], len(stencil.taps)
+        arithmetic = plans.Arithmetic(dz.element_size(), uses_tf32(dz))
+        tile, share = plans.weight_gradient(rows * updated, channels, taps, arithmetic, card_of(dz.device))
+        splits = plans.ceil_div(rows * updated, share)
+        partial = dz.new_empty((splits, taps, channels, channels), dtype=torch.float32)
+        run(
+            sweep_kernels.weight_gradient,
+            (taps * tile.covering(channels, channels), splits),
+            *(dz, y if x is None else x, y, partial),
+            *geometry,
+            share,
+            TABLE=_runs(stencil, "weights")[1],
+            TAPS=taps,
+            WRAP=stencil.wrap,
+            C=channels,
+            TF32=arithmetic.tf32,
+            **tile._asdict(),
+        )
+        total = partial[0] if splits == 1 else partial.sum(0)
+        return dz.new_empty((channels, channels, taps)).copy_(total.permute(1, 2, 0))
+
+    def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
+        batch, classes, _ = input.shape
+        programs, arguments = _loss_launch(input, target, terms)
+        groups = batch if terms.per_image else 1
+        partial = input.new_empty((groups, programs // groups, classes, 3), dtype=torch.float32)
+        run(loss_kernels.tversky_sums, (programs,), input, target, partial, **arguments)
+        return partial.sum(1)
+
+    def tversky_gradient(self, input: Tensor, target: Tensor, grad_sums: Tensor, terms: LossTerms) -> Tensor:
+        programs, arguments = _loss_launch(input, target, terms)
+        out = torch.empty_like(input)
+        sums_image = 3 * input.shape[1] if terms.per_image else 0
+        run(
+            loss_kernels.tversky_gradient,
+            (programs,),
+            *(input, target, grad_sums, out, sums_image),
+            *out.stride(),
+            **arguments,
+        )
+        return out
