@@ -149,10 +149,10 @@ def test_any_upstream_gradient_twice(backend, layout):
 
 @pytest.mark.parametrize("direction", ["down", "right"])
 def test_zero_padded_maps_match_as_tightly_as_dense_ones(backend, direction):
-    if backend.emulated and direction == "right":
-        pytest.skip("too slow without a GPU")
     x, weight, _, upstream = sweep_case((1, 128, 3, 24) if backend.emulated else (2, 128, 20, 100), 9)
     x[..., :10] = x[..., 13:] = 0
+    if direction == "right":
+        x, upstream = x.mT, upstream.mT
     check_sweep(backend, (x, weight * 0.5, None, upstream), direction)
 
 
