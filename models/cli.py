@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from .commands import evaluate, simulate_sidescan, train
+from .commands import evaluate, segment, simulate_sidescan, study, train
 
 TRAIN_EXTRA = {"accelerate", "pydantic", "tensorboard", "timm", "tomli", "torchmetrics"}
 
@@ -19,6 +19,8 @@ simulate = typer.Typer(help="Write a labelled, simulated data set.", no_args_is_
 
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(segment.segment)
+app.command()(study.study)
 simulate.command("sidescan")(simulate_sidescan.sidescan)
 app.add_typer(simulate, name="simulate")
 

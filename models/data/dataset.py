@@ -72,6 +72,11 @@ class SegmentationDataset:
             )
         return image[None].copy(), labels.copy()
 
+    def of_group(self, group: str | None) -> "SegmentationDataset":
+        """The samples of one group, or of all for None."""
+        samples = [sample for sample in self.samples if group in (None, sample.group)]
+        return SegmentationDataset(samples, self.classes, self.preparation, self.augmentation, self.seed)
+
     def class_pixels(self) -> np.ndarray:
         """How many pixels each class has in these samples, before augmentation."""
         maps = (self._prepared(index)[1].ravel() for index in range(len(self)))

@@ -13,20 +13,21 @@ from .pictures import SUFFIXES, read_image
 
 @dataclass(frozen=True)
 class Sample:
-    """An image and its mask, or the same window of both."""
+    """The same window of an image and its mask: all of them, unless it is a crop."""
 
     group: str
     image: Path
     mask: Path
-    window: tuple[int, int, int, int] | None = None  # top, bottom, left, right
+    shape: tuple[int, int]
+    corner: tuple[int, int] = (0, 0)
 
     def load(self, classes: ClassMap) -> tuple[np.ndarray, np.ndarray]:
         """float32 brightness in 0–1 and the uint8 class map, both (H, W)."""
         image, labels = read_image(self.image), classes.apply(read_values(self.mask))
-        if self.window is None:
-            return image, labels
-        top, bottom, left, right = self.window
-        return image[top:bottom, left:right].copy(), labels[top:bottom, left:right].copy()
+        window = tuple(
+            slice(start, start + size) for start, size in zip(self.corner, self.shape, strict=True)
+        )
+        return image[window].copy(), labels[window].copy()
 
 
 def read_folder(
@@ -37,9 +38,13 @@ def read_folder(
     With `other_encodings`, the masks may mark the given classes by other values, if those can be told apart.
     A fault is a ValueError that names the file.
     """
-    samples = [sample for folder in _groups(root) for sample in _pair(folder)]
+    pairs = [(folder.absolute().name, *pair) for folder in _groups(root) for pair in _pair(folder)]
+    samples, surveys = [], []
+    for group, image, mask in pairs:
+        pixels = read_image(image)
+        surveys.append(survey_mask(mask, pixels))
+        samples.append(Sample(group, image, mask, pixels.shape))
     masks = [sample.mask for sample in samples]
-    surveys = [survey_mask(sample.mask, read_image(sample.image)) for sample in samples]
     if classes is not None and all(survey.keys() <= classes.class_of.keys() for survey in surveys):
         return samples, classes
     refuse_blends(masks, surveys)
@@ -54,6 +59,13 @@ def read_folder(
         if value not in classes.class_of
     )
     raise ValueError(f"{mask}: the value {format_value(value)} is in none of the classes '{classes}'")
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    pictures = [path for path in _visible(folder) if path.suffix.lower() in SUFFIXES]
+    if not pictures:
+        raise ValueError(f"{folder}: holds no pictures ({', '.join(sorted(SUFFIXES))})")
+    return pictures
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -84,22 +96,18 @@ def _pictures(folder: Path, name: str) -> dict[str, Path]:
     if subfolder is None:
         raise ValueError(f"{folder}: has no {name}/ folder")
     by_stem = defaultdict(list)
-    for path in _visible(subfolder):
-        if path.suffix.lower() in SUFFIXES:
-            by_stem[path.stem.casefold()].append(path)
+    for path in pictures_in(subfolder):
+        by_stem[path.stem.casefold()].append(path)
     for first, *others in by_stem.values():
         if others:
             raise ValueError(f"{first}: {others[0].name} has the same name, so they cannot both be paired")
-    if not by_stem:
-        raise ValueError(f"{subfolder}: holds no pictures ({', '.join(sorted(SUFFIXES))})")
     return {stem: paths[0] for stem, paths in sorted(by_stem.items())}
 
 
-def _pair(folder: Path) -> list[Sample]:
+def _pair(folder: Path) -> list[tuple[Path, Path]]:
     images, masks = _pictures(folder, "images"), _pictures(folder, "masks")
     for files, partners, partner in ((images, masks, "mask"), (masks, images, "image")):
         if lone := [path for stem, path in files.items() if stem not in partners]:
             more = f" (nor for {len(lone) - 1} more)" if len(lone) > 1 else ""
             raise ValueError(f"{lone[0]}: there is no {partner} of the same name{more}")
-    group = folder.absolute().name
-    return [Sample(group, images[stem], masks[stem]) for stem in images]
+    return [(images[stem], masks[stem]) for stem in images]

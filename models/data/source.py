@@ -17,6 +17,7 @@ from .folder import Sample, read_folder
 from .splits import cross_validation, recording_of
 from .targets import crops_around_targets
 
+FOLDS = 4
 Factor = Annotated[float, Field(ge=1, le=10)]
 
 
@@ -26,7 +27,7 @@ def folder(
     recording: str | None = None,
     around_targets: bool = False,
     test_share: Annotated[float, Field(ge=0, le=0.5)] = 0.2,
-    folds: PositiveInt = 4,
+    folds: PositiveInt = FOLDS,
     fold: PositiveInt = 1,
     group: str | None = None,
     seed: NonNegativeInt = 0,
@@ -75,6 +76,7 @@ def folder(
         metadata={
             "classes": str(mapping),
             "preparation": asdict(preparation),
+            "largest_image": [max(sides) for sides in zip(*(sample.shape for sample in seen), strict=True)],
             "around_targets": around_targets,
             "recording": recording,
             "recordings": sorted({recording_of(sample, recording) for sample in seen}) if recording else [],

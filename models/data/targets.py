@@ -18,4 +18,4 @@ def crops_around_targets(samples: Sequence[Sample], classes: ClassMap) -> Iterat
         labelled = classes.apply(read_values(sample.mask)) > 0
         targets, _ = ndimage.label(ndimage.maximum_filter(labelled, 2 * MARGIN + 1))
         for rows, columns in ndimage.find_objects(targets):
-            yield replace(sample, window=(rows.start, rows.stop, columns.start, columns.stop))
+            yield replace(sample, shape=targets[rows, columns].shape, corner=(rows.start, columns.start))

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
 from ..networks import network_class
+from ..networks.inference import native_half_type
 from .checkpoint import Checkpoint, load_checkpoint
 from .data import Data, TrainingBatches, load_data
 from .evaluation import score
@@ -254,12 +255,9 @@ class Trainer:
 
 
 def _autocast_dtype(settings: Training, device: torch.device) -> torch.dtype | None:
-    """For "auto", the 16-bit type that the device has instructions for, if any."""
     if settings.mixed_precision != "auto":
         return {"no": None, "bf16": torch.bfloat16, "fp16": torch.float16}[settings.mixed_precision]
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else None
+    return native_half_type(device)
 
 
 @contextlib.contextmanager

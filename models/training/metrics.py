@@ -9,13 +9,10 @@ from rich.text import Text
 from torch import Tensor
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
+from ..networks.inference import predicted_classes
+
 # Each metric is TP / (TP + a·FP + b·FN). These are (a, b).
 METRICS = {"recall": (0, 1), "precision": (1, 0), "f1": (0.5, 0.5), "f3": (0.1, 0.9), "iou": (1, 1)}
-
-
-def predicted_classes(logits: Tensor) -> Tensor:
-    """(N, H, W) class numbers. A single output is the logit of class 1."""
-    return (logits[:, 0] > 0).long() if logits.shape[1] == 1 else logits.max(dim=1).indices
 
 
 def confusion_matrix(logits: Tensor, labels: Tensor, classes: int, ignore_index: int | None = None) -> Tensor:
