@@ -1,0 +1,96 @@
+"""The "cpu" back end: the vectorised C++ kernels of csrc/cpu, which compute in float32."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..stencil import Stencil
+from .base import Backend, LossTerms, Workload, empty_map, empty_mask
+
+try:
+    _cpu = import_module("btrkernels._cpu")
+except ModuleNotFoundError:
+    raise ImportError(
+        f"btrkernels was imported from {Path(__file__).parents[1]}, where its extension is not built. "
+        "Start Python outside the source checkout, or install with `pip install -e .`"
+    ) from None
+
+# In the order of the enums in csrc/cpu/api.h.
+_TYPE_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+_TYPES = {getattr(torch, name): code for code, name in enumerate(_TYPE_NAMES)}
+_ACTIVATIONS = {"none": 0, "sigmoid": 1, "softmax": 2}
+
+INSTRUCTION_SETS: dict[str, Any] = _cpu.instruction_sets()
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _planes(tensor: Tensor) -> tuple[int, ...]:
+    strides = tensor.stride()
+    return tensor.data_ptr(), _TYPES[tensor.dtype], strides[0], strides[1] * (tensor.ndim == 3), strides[-1]
+
+
+def _loss(input: Tensor, target: Tensor, terms: LossTerms) -> Any:
+    activation, *options = terms
+    operands = _planes(input), _planes(target), target.ndim == 2
+    return _cpu.Loss(*input.shape, *operands, _ACTIVATIONS[activation], *options, torch.get_num_threads())
+
+
+class Cpu(Backend):
+    """`transform` fixes the DFT size of line kernels (0 for none), which is otherwise planned per shape."""
+
+    def __init__(self, instruction_set: str = next(iter(INSTRUCTION_SETS)), transform: int | None = None) -> None:
+        self.instruction_set, self.transform = instruction_set, transform
+        self.kernels = INSTRUCTION_SETS[instruction_set]
+
+    def refusal(self, work: Workload) -> str | None:
+        if work.device.type != "cpu":
+            return f"the tensors are on {work.device}"
+        return "it computes in float32, and the tensors are float64" if work.dtype == torch.float64 else None
+
+    def _geometry(self, shape: tuple[int, ...], stencil: Stencil) -> Any:
+        flags = stencil.axis == 2, stencil.reverse, stencil.wrap, stencil.skip_last
+        return _cpu.Sweep(*shape, *flags, stencil.taps, torch.get_num_threads(), self.transform)
+
+    def plan(self, shape: tuple[int, ...], stencil: Stencil) -> dict[str, int]:
+        """How a sweep of this shape is computed: its DFT size (0 for none) and its grid of threads."""
+        names = "transform", "row_groups", "channel_groups"
+        return dict(zip(names, self.kernels.plan(self._geometry(shape, stencil)), strict=True))
+
+    def _run(self, kernel: Any, stencil: Stencil, first: Tensor, *others: Tensor | None) -> None:
+        kernel(self._geometry(first.shape, stencil), first.data_ptr(), *map(_address, others))
+
+    def sweep(self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil) -> tuple[Tensor, Tensor]:
+        wide = x.float()
+        y, mask = empty_map(wide), empty_mask(x)
+        self._run(self.kernels.sweep, stencil, wide, weight.float(), None if bias is None else bias.float(), y, mask)
+        return y.to(x.dtype), mask
+
+    def sweep_adjoint(self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil) -> tuple[Tensor, Tensor]:
+        wide = grad.float()
+        dx, dz = empty_map(wide), empty_map(wide)
+        self._run(self.kernels.sweep_adjoint, stencil, wide, weight.float(), mask, dx, dz)
+        return dx.to(grad.dtype), dz.to(grad.dtype)
+
+    def weight_gradient(self, dz: Tensor, x: Tensor | None, y: Tensor, stencil: Stencil) -> Tensor:
+        dweight = dz.new_empty(dz.shape[1], dz.shape[1], len(stencil.taps), dtype=torch.float32)
+        self._run(self.kernels.weight_gradient, stencil, dz.float(), None if x is None else x.float(), y.float(), dweight)
+        return dweight.to(dz.dtype)
+
+    def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
+        sums = input.new_empty(input.shape[0] if terms.per_image else 1, input.shape[1], 3, dtype=torch.float32)
+        self.kernels.tversky_sums(_loss(input, target, terms), sums.data_ptr())
+        return sums
+
+    def tversky_gradient(self, input: Tensor, target: Tensor, grad_sums: Tensor, terms: LossTerms) -> Tensor:
+        grad = torch.empty_like(input)
+        self.kernels.tversky_gradient(_loss(input, target, terms), grad_sums.data_ptr(), _planes(grad))
+        return grad
+
+
+BACKEND = Cpu()

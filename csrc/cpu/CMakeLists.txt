@@ -1,0 +1,30 @@
+find_package(OpenMP COMPONENTS CXX)
+option(BTRKERNELS_ASAN "Build the CPU kernels with AddressSanitizer" OFF)
+
+pybind11_add_module(_cpu NO_EXTRAS bindings.cpp)
+set(flags_portable "")
+set(flags_avx2 -mavx2 -mfma)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+
+# Oldest first: the linker keeps the first copy of an inline library function, which all can then run.
+set(instruction_sets portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(APPEND instruction_sets avx2 avx512)
+    target_compile_definitions(_cpu PRIVATE BTR_X86)
+endif()
+
+foreach(isa IN LISTS instruction_sets)
+    add_library(kernels_${isa} OBJECT kernels.cpp)
+    set_target_properties(kernels_${isa} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+    target_compile_definitions(kernels_${isa} PRIVATE BTR_ISA=${isa})
+    target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}} -Wall -Wextra -ffp-contract=fast -fno-trapping-math)
+    target_link_libraries(kernels_${isa} PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+    target_link_libraries(_cpu PRIVATE kernels_${isa})
+    if(BTRKERNELS_ASAN)
+        target_compile_options(kernels_${isa} PRIVATE -fsanitize=address -O1 -g1)
+    endif()
+endforeach()
+
+if(BTRKERNELS_ASAN)
+    target_link_options(_cpu PRIVATE -fsanitize=address)
+endif()

@@ -1,0 +1,78 @@
+// What the bindings call. The kernels are compiled once per instruction set, each in its own namespace.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace btr {
+
+using Index = std::int64_t;
+
+// Updating slice i at position j, a tap reads slice i - lag at position j + shift.
+struct Tap {
+    Index lag, shift;
+};
+
+// A sweep over dense channels-last maps.
+struct Sweep {
+    Index batch, channels, height, width;
+    bool vertical, reverse, wrap, skip_last;
+    std::vector<Tap> taps;
+    int threads;
+    std::optional<int> transform;  // overrides the planner: a DFT size, or 0 for direct products
+
+    Index slices() const { return vertical ? height : width; }
+    Index length() const { return vertical ? width : height; }
+};
+
+// How a sweep is computed: the size of the DFT along each slice (0: none), and the grid of threads.
+struct Plan {
+    int transform, row_groups, channel_groups;
+};
+
+enum class Type { Bool, Uint8, Int8, Int16, Int32, Int64, Float16, Bfloat16, Float32, Float64 };
+enum class Activation { Identity, Sigmoid, Softmax };
+
+// An (image, class, pixel) array. Strides are in elements.
+struct Planes {
+    void* data;
+    Type type;
+    Index image_stride, class_stride, pixel_stride;
+};
+
+struct Loss {
+    Index batch, classes, pixels;
+    Planes input, target;
+    bool class_map;
+    Activation activation;
+    double alpha, beta;
+    bool modified, per_image;
+    std::optional<std::int64_t> ignore_index;
+    int threads;
+};
+
+using MaskWord = std::uint16_t;
+
+struct Kernels {
+    Plan (*plan)(const Sweep&);
+    void (*sweep)(const Sweep&, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask);
+    void (*sweep_adjoint)(const Sweep&, const float* grad, const float* weight, const MaskWord* mask, float* dx,
+                          float* dz);
+    void (*weight_gradient)(const Sweep&, const float* dz, const float* x, const float* y, float* dweight);
+    bool (*tversky_sums)(const Loss&, float* sums);
+    void (*tversky_gradient)(const Loss&, const float* grad_sums, const Planes& grad);
+    void (*transpose)(const float* from, float* to, Index batch, Index rows, Index columns, int threads);
+};
+
+namespace portable {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace avx512 {
+extern const Kernels kernels;
+}
+
+}  // namespace btr

@@ -1,0 +1,103 @@
+// The module btrkernels._cpu. It takes addresses, not tensors, so one build serves every torch version.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <tuple>
+
+#include "api.h"
+
+namespace py = pybind11;
+using namespace btr;
+
+namespace {
+
+using Address = std::uintptr_t;
+using PlanesTuple = std::tuple<Address, int, Index, Index, Index>;
+
+template <class T = float>
+T* at(Address address) {
+    return reinterpret_cast<T*>(address);
+}
+
+Planes to_planes(const PlanesTuple& planes) {
+    const auto [address, type, image_stride, class_stride, pixel_stride] = planes;
+    return {at<void>(address), Type(type), image_stride, class_stride, pixel_stride};
+}
+
+Sweep make_sweep(Index batch, Index channels, Index height, Index width, bool vertical, bool reverse, bool wrap,
+                 bool skip_last, const std::vector<std::pair<Index, Index>>& taps, int threads,
+                 std::optional<int> transform) {
+    Sweep sweep{batch, channels, height, width, vertical, reverse, wrap, skip_last, {}, threads, transform};
+    for (const auto& [lag, shift] : taps) sweep.taps.push_back({lag, shift});
+    return sweep;
+}
+
+Loss make_loss(Index batch, Index classes, Index pixels, const PlanesTuple& input, const PlanesTuple& target,
+               bool class_map, int activation, double alpha, double beta, bool modified, bool per_image,
+               std::optional<std::int64_t> ignore_index, int threads) {
+    return {batch, classes, pixels,   to_planes(input), to_planes(target), class_map, Activation(activation),
+            alpha, beta,    modified, per_image,        ignore_index,      threads};
+}
+
+// The builds that this processor can run, fastest first.
+py::dict instruction_sets() {
+    py::dict sets;
+#if defined(BTR_X86)
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+        sets["avx512"] = avx512::kernels;
+    }
+    if (avx2) sets["avx2"] = avx2::kernels;
+#endif
+    sets["portable"] = portable::kernels;
+    return sets;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_cpu, module) {
+    const auto without_gil = py::call_guard<py::gil_scoped_release>();
+    py::class_<Sweep>(module, "Sweep", py::module_local()).def(py::init(&make_sweep));
+    py::class_<Loss>(module, "Loss", py::module_local()).def(py::init(&make_loss));
+    py::class_<Kernels>(module, "Kernels", py::module_local())
+        .def("plan",
+             [](const Kernels& k, const Sweep& s) {
+                 const Plan plan = k.plan(s);
+                 return std::tuple(plan.transform, plan.row_groups, plan.channel_groups);
+             })
+        .def(
+            "sweep",
+            [](const Kernels& k, const Sweep& s, Address x, Address weight, Address bias, Address y, Address mask) {
+                k.sweep(s, at(x), at(weight), at(bias), at(y), at<MaskWord>(mask));
+            },
+            without_gil)
+        .def(
+            "sweep_adjoint",
+            [](const Kernels& k, const Sweep& s, Address grad, Address weight, Address mask, Address dx, Address dz) {
+                k.sweep_adjoint(s, at(grad), at(weight), at<MaskWord>(mask), at(dx), at(dz));
+            },
+            without_gil)
+        .def(
+            "weight_gradient",
+            [](const Kernels& k, const Sweep& s, Address dz, Address x, Address y, Address dweight) {
+                k.weight_gradient(s, at(dz), at(x), at(y), at(dweight));
+            },
+            without_gil)
+        .def(
+            "tversky_sums", [](const Kernels& k, const Loss& loss, Address sums) { return k.tversky_sums(loss, at(sums)); },
+            without_gil)
+        .def(
+            "tversky_gradient",
+            [](const Kernels& k, const Loss& loss, Address grad_sums, const PlanesTuple& grad) {
+                k.tversky_gradient(loss, at(grad_sums), to_planes(grad));
+            },
+            without_gil)
+        .def(
+            "transpose",
+            [](const Kernels& k, Address from, Address to, Index batch, Index rows, Index columns, int threads) {
+                k.transpose(at(from), at(to), batch, rows, columns, threads);
+            },
+            without_gil);
+    module.def("instruction_sets", instruction_sets);
+}

@@ -1,0 +1,176 @@
+// The recurrence, forward and in reverse. The two differ only in what a place does with its message.
+#pragma once
+
+#include "messages.h"
+
+namespace btr::BTR_ISA {
+
+// Sends messages to the slices in `updated`, one after another, and tells the others that they get none.
+template <class Messages, class Receiver, class MakeMessages>
+void visit_slices(const Convolution& conv, Plan plan, Range updated, const Receiver& receive, MakeMessages make) {
+    const Sweep& s = conv.sweep;
+    const Tiling tiling(s, plan.transform);
+    const Index tiles = s.batch * tiling.per_slice;
+    const Index capacity = std::min(tiles_per_pass(s.channels, plan.transform), ceil_div(tiles, plan.row_groups));
+    struct Worker {
+        Range tiles, vectors;
+        Messages messages;
+        std::vector<Place> places;
+    };
+    std::vector<Worker> workers;
+    for (int rows = 0; rows < plan.row_groups; ++rows) {
+        for (int group = 0; group < plan.channel_groups; ++group) {
+            const Range vectors = channel_group(s.channels, plan.channel_groups, group);
+            workers.push_back({share(tiles, plan.row_groups, rows), vectors, make(capacity, vectors), std::vector<Place>(capacity)});
+        }
+    }
+    const auto visit = [&](Worker& worker, Index slice) {
+        for_each_piece(worker.tiles, capacity, [&](Range pass) {
+            Place* places = worker.places.data();
+            tiling.locate(pass, {slice, slice + 1}, places);
+            if (updated.begin <= slice && slice < updated.end) return worker.messages.send(places, pass.size(), worker.vectors, receive);
+            for (Index tile = 0; tile < pass.size(); ++tile) {
+                const Index count = std::min(tiling.span, s.length() - places[tile].position);
+                for (Index v = worker.vectors.begin; v < worker.vectors.end; ++v) receive.skip(places[tile], count, v);
+            }
+        });
+    };
+    const bool barrier = Receiver::kFeedsBack && needs_barrier(s, plan);
+    in_parallel(int(workers.size()), [&](Team team) {
+        const Range own = team.share_of(Index(workers.size()));
+        for (Index slice = 0; slice < s.slices(); ++slice) {
+            for (Index w = own.begin; w < own.end; ++w) visit(workers[w], slice);
+            if (barrier) team.wait();
+        }
+    });
+}
+
+template <class Receiver>
+void visit_slices(const Convolution& conv, Plan plan, Range updated, const Receiver& receive) {
+    if (plan.transform) {
+        visit_slices<SpectralMessages>(conv, plan, updated, receive,
+                                       [&](Index capacity, Range) { return SpectralMessages(conv, capacity, plan.transform); });
+    } else {
+        visit_slices<DirectMessages>(conv, plan, updated, receive,
+                                     [&](Index capacity, Range vectors) { return DirectMessages(conv, capacity, vectors.size()); });
+    }
+}
+
+inline Weights packed_weights(const float* raw, const Sweep& s, bool adjoint, Plan plan) {
+    Weights weights(raw, s, adjoint, plan.transform);
+    in_parallel(plan.row_groups * plan.channel_groups, [&](Team team) { weights.pack(team.share_of(weights.vectors())); });
+    return weights;
+}
+
+template <class Predicate>
+std::vector<Index> taps_where(const Sweep& s, Predicate wanted) {
+    std::vector<Index> indices;
+    for (Index t = 0; t < Index(s.taps.size()); ++t) {
+        if (wanted(s.taps[t])) indices.push_back(t);
+    }
+    return indices;
+}
+
+inline Index map_bytes(const Sweep& s) { return s.batch * s.channels * s.height * s.width * Index(sizeof(float)); }
+
+// y = x + relu(message + bias), and the mask.
+struct Activate {
+    static constexpr bool kHasRelu = true, kFeedsBack = true;
+    Slices<const float> x;
+    Slices<float> y;
+    Slices<MaskWord> mask;
+    const float* biases;
+    Index channels;
+
+    Vec bias(Index v) const { return biases ? load(biases + v * kLanes, lanes_of(v, channels)) : Vec{}; }
+
+    template <class PreActivation>
+    BTR_INLINE void update(Place place, Index count, Index v, PreActivation pre_activation) const {
+        const int lanes = lanes_of(v, channels), bit = int(v % kVectorsPerWord) * kLanes;
+        const Index step = x.step(), word_step = mask.step();
+        const float* from = x[place] + v * kLanes;
+        float* to = y[place] + v * kLanes;
+        MaskWord* words = mask[place] + v / kVectorsPerWord;
+        for (Index p = 0; p < count; ++p) {
+            const Vec z = pre_activation(p);
+            const Ints blocked = z <= 0;  // false for NaN, which must pass
+            store(to + p * step, load(from + p * step, lanes) + (blocked ? Vec{} : z), lanes);
+            const unsigned passed = ~to_bits(blocked) & ((1u << lanes) - 1);
+            words[p * word_step] = MaskWord(bit ? words[p * word_step] | passed << bit : passed);
+        }
+    }
+    void operator()(Place place, Index count, Index v, const Vec* messages) const {
+        update(place, count, v, [messages, offset = bias(v)](Index p) { return messages[p] + offset; });
+    }
+    void skip(Place place, Index count, Index v) const {
+        update(place, count, v, [](Index) { return Vec{}; });
+    }
+};
+
+// dx = grad + message, and dz = dx where the mask is set.
+struct Gate {
+    static constexpr bool kHasRelu = false, kFeedsBack = true;
+    Slices<const float> grad;
+    Slices<const MaskWord> mask;
+    Slices<float> dx, dz;
+    Index channels;
+
+    void operator()(Place place, Index count, Index v, const Vec* messages) const {
+        const int lanes = lanes_of(v, channels), bit = int(v % kVectorsPerWord) * kLanes;
+        const Index step = grad.step(), word_step = mask.step();
+        const float* from = grad[place] + v * kLanes;
+        float *total = dx[place] + v * kLanes, *gated = dz[place] + v * kLanes;
+        const MaskWord* words = mask[place] + v / kVectorsPerWord;
+        for (Index p = 0; p < count; ++p) {
+            const Vec h = load(from + p * step, lanes) + messages[p];
+            store(total + p * step, h, lanes);
+            store(gated + p * step, keep(words[p * word_step] >> bit, h), lanes);
+        }
+    }
+    void skip(Place place, Index count, Index v) const {
+        static const Vec none[kLargestTransform] = {};
+        (*this)(place, count, v, none);
+    }
+};
+
+// dx += message.
+struct Add {
+    static constexpr bool kHasRelu = false, kFeedsBack = false;
+    Slices<float> dx;
+    Index channels;
+
+    void operator()(Place place, Index count, Index v, const Vec* messages) const {
+        const int lanes = lanes_of(v, channels);
+        float* to = dx[place] + v * kLanes;
+        for (Index p = 0; p < count; ++p, to += dx.step()) store(to, load(to, lanes) + messages[p], lanes);
+    }
+    void skip(Place, Index, Index) const {}
+};
+
+inline void sweep(const Sweep& s, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask) {
+    prefer_huge_pages(y, map_bytes(s));
+    const Plan plan = plan_recurrence(s);
+    const Weights weights = packed_weights(weight, s, false, plan);
+    const Sources sources{{y, s}, {x, s}};
+    const Activate activate{{x, s}, {y, s}, {mask, s, ceil_div(s.channels, kMaskBits)}, bias, s.channels};
+    visit_slices({s, sources, weights, taps_where(s, [](Tap) { return true; })}, plan, {1, s.slices() - s.skip_last}, activate);
+}
+
+inline void sweep_adjoint(const Sweep& forward, const float* grad, const float* weight, const MaskWord* mask, float* dx,
+                          float* dz) {
+    Sweep s = forward;  // the same lags, travelling the other way, with the stencil mirrored along the slice
+    s.reverse = !s.reverse;
+    std::reverse(s.taps.begin(), s.taps.end());
+    for (Tap& tap : s.taps) tap.shift = -tap.shift;
+
+    for (float* output : {dx, dz}) prefer_huge_pages(output, map_bytes(s));
+    const Plan plan = plan_recurrence(s);
+    const Weights weights = packed_weights(weight, s, true, plan);
+    const Sources sources{{dz, s}, {dz, s}};
+    const Gate gate{{grad, s}, {mask, s, ceil_div(s.channels, kMaskBits)}, {dx, s}, {dz, s}, s.channels};
+    visit_slices({s, sources, weights, taps_where(s, [](Tap tap) { return tap.lag >= 1; })}, plan, {1, s.slices()}, gate);
+    const Convolution hoisted{s, sources, weights, taps_where(s, [](Tap tap) { return tap.lag < 1; })};
+    if (!hoisted.taps.empty()) visit_slices(hoisted, plan, {0, s.slices()}, Add{{dx, s}, s.channels});
+}
+
+}  // namespace btr::BTR_ISA

@@ -1,0 +1,59 @@
+// A sweep's weights in the layouts that the products read. They are packed on every call, so never stale.
+#pragma once
+
+#include "slices.h"
+
+namespace btr::BTR_ISA {
+
+class Weights {
+    const float* raw_;  // (written channel, read channel, tap)
+    Index channels_, taps_;
+    bool adjoint_;
+    int transform_;
+    Buffer by_tap_, by_frequency_;
+
+   public:
+    // The adjoint's matrices are transposed, and its taps are in reverse order.
+    Weights(const float* raw, const Sweep& s, bool adjoint, int transform)
+        : raw_(raw),
+          channels_(s.channels),
+          taps_(Index(s.taps.size())),
+          adjoint_(adjoint),
+          transform_(transform),
+          by_tap_(vectors() * tap_stride()),
+          by_frequency_(vectors() * frequency_stride()) {}
+
+    Index vectors() const { return ceil_div(channels_, kLanes); }
+
+    // [written vector][tap][read channel]
+    Index tap_stride() const { return taps_ * channels_ + kSkew; }
+    Vec* tap(Index v, Index t) const { return by_tap_.get() + v * tap_stride() + t * channels_; }
+
+    // [written vector][pair][read channel][2], with the inverse DFT's 1 / n folded in
+    Index frequency_stride() const { return transform_ ? transform_ * channels_ + kSkew : 0; }
+    Vec* frequency(Index v, Index pair) const { return by_frequency_.get() + v * frequency_stride() + pair * 2 * channels_; }
+
+    void pack(Range written) {
+        const Index lane_stride = adjoint_ ? taps_ : channels_ * taps_, read_stride = adjoint_ ? channels_ * taps_ : taps_;
+        const Index tap_step = (adjoint_ ? -channels_ : channels_) * kLanes;
+        const Dft dft = dft_of_size(transform_);
+        Vec signal[kLargestTransform] = {};
+        for (Index v = written.begin; v < written.end; ++v) {
+            for (Index c = 0; c < channels_; ++c) {
+                const float* from = raw_ + v * kLanes * lane_stride + c * read_stride;
+                for (Index t = 0; t < taps_; t += kLanes) {
+                    float* to = reinterpret_cast<float*>(tap(v, adjoint_ ? taps_ - 1 - t : t) + c);
+                    transpose(from + t, lane_stride, lanes_of(v, channels_), lanes_of(t / kLanes, taps_), to, tap_step, kLanes);
+                }
+                if (!transform_) continue;
+                for (Index t = 0; t < taps_; ++t) signal[t] = tap(v, t)[c] / float(transform_);
+                dft.forward(signal, frequency(v, 0) + 2 * c, 2 * channels_);
+            }
+        }
+    }
+
+   private:
+    static constexpr Index kSkew = 5;  // keeps vectors that are read together out of one cache set
+};
+
+}  // namespace btr::BTR_ISA

@@ -1,0 +1,112 @@
+"""The C++ paths that the planner and this processor would not all pick: each build, DFT size and thread grid."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import btrkernels
+from btrkernels import backends
+from btrkernels.backends.cpu import INSTRUCTION_SETS, Cpu
+from btrkernels.stencil import make_stencil
+from tests.conftest import Target
+from tests.ops import parity
+from tests.ops.parity import DIRECTIONS, check_loss, check_sweep, sweep_case
+from tests.ops.test_loss import loss_cases
+
+CPU = Target("cpu", "cpu")
+each_build = pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
+
+
+@contextmanager
+def kernels(instruction_set, transform=None, threads=1):
+    backend = Cpu(instruction_set, transform)
+    with mock.patch.object(backends, "resolve", lambda *_: backend), mock.patch("torch.get_num_threads", lambda: threads):
+        yield backend
+
+
+@each_build
+@pytest.mark.parametrize("transform", [0, 8, 12, 16, 20, 24, 28, 32])
+def test_every_transform_size(instruction_set, transform):
+    @settings(max_examples=10 if transform else 30)
+    @given(
+        st.tuples(st.integers(1, 3), st.sampled_from([1, 7, 16, 35, 52]), st.integers(1, 45), st.integers(1, 45)),
+        st.integers(0, (transform or 20) // 2 - 1),
+        st.sampled_from(DIRECTIONS),
+        st.booleans(),
+        st.fixed_dictionaries(
+            {"wrap": st.booleans(), "skip_last": st.booleans(), "kernel": st.sampled_from(["line", "x"][: 1 if transform else 2])}
+        ),
+        st.integers(1, 5),
+    )
+    def check(shape, radius, direction, bias, options, threads):
+        torch.manual_seed(sum(shape))
+        shape = list(shape)
+        shape[2 if direction in ("down", "up") else 3] = 1 + sum(shape) % 6
+        case = sweep_case(shape, 2 * radius + 1, options["kernel"], bias)
+        assume(parity.clear_of_kinks(case, direction, **options))
+        with kernels(instruction_set, transform, threads):
+            check_sweep(CPU, case, direction, **options)
+
+    check()
+
+
+@each_build
+@pytest.mark.parametrize(
+    ("shape", "kernel", "threads"),
+    [((1, 300, 3, 9), "x", 3), ((1, 300, 4, 30), "line", 4), ((1, 16, 3, 1500), "line", 3), ((4, 40, 4, 70), "x", 2)],
+)
+def test_threads_share_the_work_and_agree_with_the_oracle(instruction_set, shape, kernel, threads):
+    case = sweep_case(shape, 5, kernel, bias=True)
+    with kernels(instruction_set, threads=threads) as backend:
+        plan = backend.plan(shape, make_stencil("up", kernel, case[1].shape[2], True, False))
+        assert plan["row_groups"] * plan["channel_groups"] > 1
+        check_sweep(CPU, case, "up", kernel=kernel, wrap=True)
+        runs = [parity.run_sweep(btrkernels.sweep, case, "up", kernel=kernel) for _ in range(5)]
+    assert all(all(map(torch.equal, run, runs[0])) for run in runs)
+
+
+@each_build
+@pytest.mark.parametrize("pattern", ["loud neighbours", "identity on sparse channels"])
+def test_the_transform_never_decides_a_relu_by_rounding(instruction_set, pattern):
+    x, weight, _, upstream = sweep_case((1, 32, 5, 70), 9)
+    if pattern == "loud neighbours":
+        x[..., 30] *= 1e6
+    else:
+        x, weight = x.relu(), torch.eye(32)[:, :, None] * (torch.arange(9) == 4)
+    case = (x, weight, None, upstream)
+    with kernels(instruction_set, 24):
+        got = parity.run_sweep(btrkernels.sweep, case, "down")
+    want = parity.oracle_sweep(case, "down")
+    parity.assert_close([*got, got[0][..., :12]], [*want, want[0][..., :12]])
+
+
+@each_build
+def test_the_loss(instruction_set):
+    @given(loss_cases(), st.integers(1, 3))
+    def check(case, threads):
+        with kernels(instruction_set, threads=threads):
+            check_loss(CPU, case[0], case[1], **case[2])
+
+    check()
+
+
+@each_build
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_conversions_are_exact(instruction_set, dtype):
+    """With alpha = 1 and no labels, E is the probability read, and its gradient is the factor written."""
+    backend = Cpu(instruction_set)
+    terms = backends.base.LossTerms("none", 1.0, 0.0, False, True, None)
+    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).float()
+    every = every[~((every != 0) & (every.abs() < 1e-36))]  # float32's own denormals are flushed
+    p = every[(every >= 0) & (every <= 1)].to(dtype).view(-1, 1, 1)
+    assert torch.equal(backend.tversky_sums(p, torch.zeros_like(p), terms)[:, 0, 1], p.flatten().float())
+
+    factors = torch.cat([every, (every[1:] + every[:-1]) / 2, every * 1.0003, every * 3])
+    factors = factors[~factors.isinf()].view(-1, 1, 1)
+    p = torch.zeros_like(factors, dtype=dtype)
+    got = backend.tversky_gradient(p, p, torch.nn.functional.pad(factors, (1, 1)), terms)
+    torch.testing.assert_close(got, factors.to(dtype), rtol=0, atol=0, equal_nan=True)
