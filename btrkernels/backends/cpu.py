@@ -19,7 +19,18 @@ except ModuleNotFoundError:
     ) from None
 
 # In the order of the enums in csrc/cpu/api.h.
-_TYPE_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+_TYPE_NAMES = (
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+)
 _TYPES = {getattr(torch, name): code for code, name in enumerate(_TYPE_NAMES)}
 _ACTIVATIONS = {"none": 0, "sigmoid": 1, "softmax": 2}
 
@@ -44,7 +55,9 @@ def _loss(input: Tensor, target: Tensor, terms: LossTerms) -> Any:
 class Cpu(Backend):
     """`transform` fixes the DFT size of line kernels (0 for none), which is otherwise planned per shape."""
 
-    def __init__(self, instruction_set: str = next(iter(INSTRUCTION_SETS)), transform: int | None = None) -> None:
+    def __init__(
+        self, instruction_set: str = next(iter(INSTRUCTION_SETS)), transform: int | None = None
+    ) -> None:
         self.instruction_set, self.transform = instruction_set, transform
         self.kernels = INSTRUCTION_SETS[instruction_set]
 
@@ -65,13 +78,19 @@ class Cpu(Backend):
     def _run(self, kernel: Any, stencil: Stencil, first: Tensor, *others: Tensor | None) -> None:
         kernel(self._geometry(first.shape, stencil), first.data_ptr(), *map(_address, others))
 
-    def sweep(self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil) -> tuple[Tensor, Tensor]:
+    def sweep(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil
+    ) -> tuple[Tensor, Tensor]:
         wide = x.float()
         y, mask = empty_map(wide), empty_mask(x)
-        self._run(self.kernels.sweep, stencil, wide, weight.float(), None if bias is None else bias.float(), y, mask)
+        self._run(
+            self.kernels.sweep, stencil, wide, weight.float(), None if bias is None else bias.float(), y, mask
+        )
         return y.to(x.dtype), mask
 
-    def sweep_adjoint(self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil) -> tuple[Tensor, Tensor]:
+    def sweep_adjoint(
+        self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil
+    ) -> tuple[Tensor, Tensor]:
         wide = grad.float()
         dx, dz = empty_map(wide), empty_map(wide)
         self._run(self.kernels.sweep_adjoint, stencil, wide, weight.float(), mask, dx, dz)
@@ -79,11 +98,20 @@ class Cpu(Backend):
 
     def weight_gradient(self, dz: Tensor, x: Tensor | None, y: Tensor, stencil: Stencil) -> Tensor:
         dweight = dz.new_empty(dz.shape[1], dz.shape[1], len(stencil.taps), dtype=torch.float32)
-        self._run(self.kernels.weight_gradient, stencil, dz.float(), None if x is None else x.float(), y.float(), dweight)
+        self._run(
+            self.kernels.weight_gradient,
+            stencil,
+            dz.float(),
+            None if x is None else x.float(),
+            y.float(),
+            dweight,
+        )
         return dweight.to(dz.dtype)
 
     def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
-        sums = input.new_empty(input.shape[0] if terms.per_image else 1, input.shape[1], 3, dtype=torch.float32)
+        sums = input.new_empty(
+            input.shape[0] if terms.per_image else 1, input.shape[1], 3, dtype=torch.float32
+        )
         self.kernels.tversky_sums(_loss(input, target, terms), sums.data_ptr())
         return sums
 

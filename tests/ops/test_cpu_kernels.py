@@ -24,7 +24,10 @@ each_build = pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
 @contextmanager
 def kernels(instruction_set, transform=None, threads=1):
     backend = Cpu(instruction_set, transform)
-    with mock.patch.object(backends, "resolve", lambda *_: backend), mock.patch("torch.get_num_threads", lambda: threads):
+    with (
+        mock.patch.object(backends, "resolve", lambda *_: backend),
+        mock.patch("torch.get_num_threads", lambda: threads),
+    ):
         yield backend
 
 
@@ -33,12 +36,18 @@ def kernels(instruction_set, transform=None, threads=1):
 def test_every_transform_size(instruction_set, transform):
     @settings(max_examples=10 if transform else 30)
     @given(
-        st.tuples(st.integers(1, 3), st.sampled_from([1, 7, 16, 35, 52]), st.integers(1, 45), st.integers(1, 45)),
+        st.tuples(
+            st.integers(1, 3), st.sampled_from([1, 7, 16, 35, 52]), st.integers(1, 45), st.integers(1, 45)
+        ),
         st.integers(0, (transform or 20) // 2 - 1),
         st.sampled_from(DIRECTIONS),
         st.booleans(),
         st.fixed_dictionaries(
-            {"wrap": st.booleans(), "skip_last": st.booleans(), "kernel": st.sampled_from(["line", "x"][: 1 if transform else 2])}
+            {
+                "wrap": st.booleans(),
+                "skip_last": st.booleans(),
+                "kernel": st.sampled_from(["line", "x"][: 1 if transform else 2]),
+            }
         ),
         st.integers(1, 5),
     )
@@ -57,7 +66,12 @@ def test_every_transform_size(instruction_set, transform):
 @each_build
 @pytest.mark.parametrize(
     ("shape", "kernel", "threads"),
-    [((1, 300, 3, 9), "x", 3), ((1, 300, 4, 30), "line", 4), ((1, 16, 3, 1500), "line", 3), ((4, 40, 4, 70), "x", 2)],
+    [
+        ((1, 300, 3, 9), "x", 3),
+        ((1, 300, 4, 30), "line", 4),
+        ((1, 16, 3, 1500), "line", 3),
+        ((4, 40, 4, 70), "x", 2),
+    ],
 )
 def test_threads_share_the_work_and_agree_with_the_oracle(instruction_set, shape, kernel, threads):
     case = sweep_case(shape, 5, kernel, bias=True)

@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m bench` races the operators against their peers."""
