@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from PIL import Image
 from scipy.ndimage import gaussian_filter1d
 
 MAX_TARGETS = 12
+WIDEST_BEAM = 10  # the sigma of its main lobe
 
 
 class Scene(NamedTuple):
@@ -82,9 +84,12 @@ def _presence(rng: Generator, height: int) -> np.ndarray:
 
 
 def _detections(rng: Generator, height: int, probability: float) -> np.ndarray:
-    """The rows in which a present target shows, singly or in bursts."""
-    burst = 1 if rng.random() < 0.6 else rng.integers(2, 5)
-    return rng.random(height).repeat(burst)[:height] < probability
+    """The rows in which a present target shows: singly, in pings of one length, or in bouts of any."""
+    kind = rng.random()
+    if kind < 0.5:
+        return rng.random(height) < probability
+    lengths = rng.integers(2, 5) if kind < 0.65 else rng.geometric(1 / rng.uniform(1.5, 4), height)
+    return rng.random(height).repeat(lengths)[:height] < probability
 
 
 def _beam_pattern(offset: np.ndarray, sidelobes: float) -> np.ndarray:
@@ -97,9 +102,19 @@ def _beam_pattern(offset: np.ndarray, sidelobes: float) -> np.ndarray:
 
 
 def _targets(
-    rng: Generator, shape: tuple[int, int], count: int, beam: float, faintest: float, sidelobes: float
+    rng: Generator,
+    shape: tuple[int, int],
+    count: int,
+    beam: float,
+    faintest: float,
+    sidelobes: float = 0,
+    steady: float = 0.55,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The summed signal and the paths. `faintest` is the peak that can just be followed in steady rows."""
+    """The summed signal and the paths.
+
+    `faintest` is the peak that can just be followed in a target that shows in every row, and `steady` the
+    share of targets that do.
+    """
     height, width = shape
     columns = np.arange(width, dtype=np.float32)
     own_rate = _own_turns(rng, height)
@@ -107,15 +122,24 @@ def _targets(
     paths = np.empty((count, height))
     loudest = _log_uniform(rng, 4, 1000, skew=2.5)
     breathing = rng.random() < 0.25  # the width changes from row to row
+    # A line array's beams widen towards endfire.
+    widening = np.exp(0.35 * _wander(rng, width, width / 2)) if rng.random() < 0.2 else np.ones(width)
+    path = np.zeros(height)
     for index in range(count):
-        path, presence = _path(rng, height, width, own_rate), _presence(rng, height)
-        probability = 1 if rng.random() < 0.45 else rng.uniform(0.25, 1)
+        if index and rng.random() < 0.15:  # a companion of the last target, beside it or parting from it
+            apart = rng.choice((-1, 1)) * _log_uniform(rng, 1, 4) * (3 + 3 * beam)
+            path = path + apart * (1 + rng.normal(0, 1.5) * np.linspace(-1, 1, height))
+        else:
+            path = _path(rng, height, width, own_rate)
+        presence = _presence(rng, height)
+        probability = 1 if rng.random() < steady else rng.uniform(0.2, 1)
         peak = faintest / probability * _log_uniform(rng, 1, loudest)
         fading = rng.uniform(0, 0.5) * _wander(rng, height, _log_uniform(rng, 5, 80))
         flicker = rng.normal(0, rng.random() ** 2, height)
         level = peak * presence * _detections(rng, height, probability) * np.exp(fading + flicker)
         jitter = rng.normal(0, rng.uniform(0, 0.4 + 0.3 * beam) if rng.random() < 0.35 else 0, height)
         sigma = beam * rng.uniform(0.8, 1.25) * (rng.uniform(0.5, 1.5, height) if breathing else 1)
+        sigma = sigma * np.interp(path, columns, widening)
         if rng.random() < 0.5:  # integration smears a fast target along its row
             sigma = np.hypot(sigma, 0.29 * np.diff(path, prepend=path[0]))
         centre, sigma, level = np.array(np.broadcast_arrays(path + jitter, sigma, level), np.float32)[
@@ -163,16 +187,18 @@ def _blur(noise: np.ndarray, across: float, along: float) -> np.ndarray:
 
 
 def _sense_power(
-    rng: Generator, shape: tuple[int, int], count: int
+    rng: Generator, shape: tuple[int, int], count: int, beam: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Beamformer output: (with targets, without, paths). Noise is added, or is speckle that scales."""
-    beam = _log_uniform(rng, 0.45, 9)
     across = beam * rng.uniform(0.4, 1) if rng.random() < (0.3 if beam < 3 else 0.6) else 0
     along = _log_uniform(rng, 0.4, 2) if rng.random() < 0.2 else 0
     independent_cells = max(1, 1.77 * beam / max(1, 3.5 * across)) / max(1, 3 * along)
     sidelobes = _log_uniform(rng, 0.03, 1, skew=0.5) if rng.random() < 0.35 else 0
     signal, paths = _targets(rng, shape, count, beam, 1.1 / independent_cells**0.5, sidelobes)
     signal, clutter = _blur(signal, 0, along), _clutter(rng, shape, beam)
+    if rng.random() < 0.02:  # a drawing, with next to no noise
+        empty = np.zeros(shape, np.float32)
+        return np.rint(4 * signal), empty, paths
     if rng.random() < 0.4:
         noise = _blur(rng.standard_normal(shape, np.float32), across, along)
         empty = noise / noise.std() + clutter
@@ -180,14 +206,18 @@ def _sense_power(
             spikes = rng.integers(empty.size, size=int(empty.size * _log_uniform(rng, 1e-3, 0.04)))
             empty.flat[spikes] += rng.exponential(8, len(spikes))
         return empty + signal, empty, paths
-    looks = 1 if rng.random() < 0.5 else _log_uniform(rng, 1, 30)  # one look has a Rayleigh amplitude
+    looks = 1 if rng.random() < 0.4 else _log_uniform(rng, 1, 100)  # one look has a Rayleigh amplitude
     speckle = _blur(rng.standard_gamma(looks, shape, np.float32), across, along) + np.float32(1e-6)
     contrast = speckle.std() / speckle.mean()
     ambient = _positive(contrast * clutter)
     empty = speckle * ambient
     signal *= contrast * np.sqrt(ambient) * (speckle if rng.random() < 0.5 else speckle.mean())
+    total = empty + signal
+    if rng.random() < 0.15:  # each row is shown against its own peak
+        peaks = total.max(1, keepdims=True)
+        total, empty = total / peaks, empty / peaks
     scale = (np.log, np.log, np.sqrt, np.positive)[rng.integers(4)]  # dB, amplitude or power
-    return scale(empty + signal), scale(empty), paths
+    return scale(total), scale(empty), paths
 
 
 def _positive(change: np.ndarray) -> np.ndarray:
@@ -196,14 +226,15 @@ def _positive(change: np.ndarray) -> np.ndarray:
 
 
 def _sense_counts(
-    rng: Generator, shape: tuple[int, int], count: int
+    rng: Generator, shape: tuple[int, int], count: int, beam: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Detections per cell, as a click or whistle detector reports them."""
-    beam = _log_uniform(rng, 0.35, 2.5)
-    false_rate = _log_uniform(rng, 0.003, 2)
+    false_rate = _log_uniform(rng, 0.001, 2, skew=0.8)
     faintest = (0.2 + 1.1 * (false_rate * max(1, 2.5 * beam)) ** 0.5) / max(1, 2.5 * beam)
-    signal, paths = _targets(rng, shape, count, beam, faintest, 0)
-    ambient = _positive(_clutter(rng, shape, beam) * np.float32(min(0.6 / false_rate**0.5, 2)))
+    signal, paths = _targets(rng, shape, count, beam, faintest, steady=0.3)
+    ambient = _positive(_clutter(rng, shape, beam) * np.float32(min(0.6 / false_rate**0.5, 4)))
+    if rng.random() < 0.4:  # a detector's false alarms favour some bearings
+        ambient *= np.exp(_wander(rng, shape[1], _log_uniform(rng, 12, 60)) * rng.uniform(0.3, 1.2) - 0.5)
     empty = rng.poisson(false_rate * ambient)
     if rng.random() < 0.3:  # false detections come in bunches
         empty *= 1 + rng.standard_exponential(shape, np.float32).astype(int)
@@ -219,7 +250,7 @@ def _display(rng: Generator, values: np.ndarray, empty: np.ndarray, clip: bool) 
     if clip:
         sample = np.sort(empty[::3, ::3], None)
         black = sample[int(len(sample) * (rng.uniform(0, 0.9) if rng.random() < 0.5 else 0))]
-        white = sample[-len(sample) // 100] + empty.std() * _log_uniform(rng, 0.3, 40)
+        white = sample[-len(sample) // 100] + (empty.std() or 1) * _log_uniform(rng, 0.3, 40)
     else:
         middle, spread = empty.mean(), empty.std() + np.float32(1e-3)
         values, empty = (np.arcsinh((x - middle) / spread) for x in (values, empty))
@@ -240,14 +271,37 @@ def _lost(rng: Generator, shape: tuple[int, int]) -> np.ndarray:
     return lost
 
 
+def _scene(rng: Generator, shape: tuple[int, int], targets: int, zoom: float = 1) -> Scene:
+    counting = rng.random() < 0.33
+    if counting:
+        values, empty, paths = _sense_counts(rng, shape, targets, _log_uniform(rng, 0.35, 2.5))
+    else:
+        values, empty, paths = _sense_power(rng, shape, targets, _log_uniform(rng, 0.45, WIDEST_BEAM / zoom))
+    image, empty = _display(rng, values, empty, clip=not counting and rng.random() < 0.45)
+    lost = _lost(rng, shape)
+    blind = lost.all(0)
+    paths[blind[np.nan_to_num(paths).round().astype(int)]] = np.nan
+    return Scene(image, empty, lost, paths)
+
+
+def _enlarged(scene: Scene, zoom: np.ndarray, shape: tuple[int, int], smooth: bool) -> Scene:
+    """The scene as a picture with more pixels than the record had cells."""
+    method = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
+    box = (0, 0, shape[1] / zoom[1], shape[0] / zoom[0])
+    image, empty = (np.array(Image.fromarray(x).resize(shape[::-1], method, box)) for x in scene[:2])
+    lost = np.array(Image.fromarray(scene.lost).resize(shape[::-1], Image.Resampling.NEAREST, box))
+    rows = (np.arange(shape[0]) + 0.5) / zoom[0] - 0.5
+    paths = np.array([np.interp(rows, np.arange(len(path)), path) for path in scene.paths])
+    paths = (paths.reshape(-1, shape[0]) + 0.5) * zoom[1] - 0.5
+    return Scene(image, empty, lost, np.where(paths < shape[1] - 0.5, paths, np.nan))
+
+
 def simulate_scene(rng: Generator, height: int, width: int, targets: int | None = None) -> Scene:
     """One random scene, with 0 to `MAX_TARGETS` targets unless told how many."""
     if targets is None:
         targets = 0 if rng.random() < 0.1 else int(_log_uniform(rng, 1, MAX_TARGETS + 1, skew=1.3))
-    counting = rng.random() < 0.3
-    values, empty, paths = (_sense_counts if counting else _sense_power)(rng, (height, width), targets)
-    image, empty = _display(rng, values, empty, clip=not counting and rng.random() < 0.45)
-    lost = _lost(rng, (height, width))
-    blind = lost.all(0)
-    paths[blind[np.nan_to_num(paths).round().astype(int)]] = np.nan
-    return Scene(image, empty, lost, paths)
+    if rng.random() < 0.92:
+        return _scene(rng, (height, width), targets)
+    zoom = rng.uniform(1, (2.5, 3))
+    scene = _scene(rng, (int(height / zoom[0]) + 1, int(width / zoom[1]) + 1), min(targets, 4), zoom[1])
+    return _enlarged(scene, zoom, (height, width), smooth=rng.random() < 0.5)

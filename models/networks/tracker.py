@@ -22,6 +22,11 @@ def _conv(
     )
 
 
+def _stage(channels: int, sweeps: bool, kernel: tuple[int, int] = (3, 3)) -> nn.Sequential:
+    along_time = [btrkernels.Sweep(channels, direction, 3) for direction in ("down", "up") if sweeps]
+    return nn.Sequential(*along_time, _conv(channels, channels, kernel))
+
+
 def _local_mean(x: Tensor, cell: tuple[int, int], cells: tuple[int, int]) -> Tensor:
     """A smooth mean over `cells` blocks of size `cell`, computed at one value per block."""
     padding = (cells[0] // 2, cells[1] // 2)
@@ -65,17 +70,10 @@ class Tracker(nn.Module):
         self.cells = nn.Sequential(_conv(_ROW_CHANNELS, channels, (4, 3), (4, 1)), _conv(channels, channels))
         self.surroundings = nn.Sequential(
             _conv(channels, 2 * channels, (2, 4), (2, 4)),
-            _conv(2 * channels, 2 * channels, (3, 5)),
+            _stage(2 * channels, sweeps, (3, 5)),
             _Unfold(2 * channels, channels, (2, 4)),
         )
-        directions = ("down", "up") if sweeps else ()
-        self.stages = nn.ModuleList(
-            nn.Sequential(
-                *(btrkernels.Sweep(channels, direction, 3) for direction in directions),
-                _conv(channels, channels),
-            )
-            for _ in range(2)
-        )
+        self.stages = nn.ModuleList(_stage(channels, sweeps) for _ in range(2))
         self.to_rows = _Unfold(channels, _ROW_CHANNELS, (4, 1))
         self.head = nn.Sequential(
             nn.ReLU(),
