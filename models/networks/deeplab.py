@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from .context import context_layer
 
+STRIDE = 16
 WIDTH = 256
 DETAIL_WIDTH = 48
 ATROUS_RATES = (6, 12, 18)
@@ -42,10 +43,13 @@ class DeepLabV3Plus(nn.Module):
         self.head = nn.Sequential(_conv_block(WIDTH + DETAIL_WIDTH, WIDTH, 3), nn.Conv2d(WIDTH, classes, 1))
 
     def forward(self, images: Tensor) -> Tensor:
+        height, width = images.shape[-2:]
+        # Whole cells keep the upsampled logits in line with the pixels, whatever the image's size.
+        images = F.pad(images, (0, _padding(width), 0, _padding(height)))
         stages = self.backbone(images)
         detail = self.detail(stages[self.detail_stage])
         coarse = _resize(self.aspp(self.context(stages[-1])), detail)
-        return _resize(self.head(torch.cat([coarse, detail], dim=1)), images)
+        return _resize(self.head(torch.cat([coarse, detail], dim=1)), images)[..., :height, :width]
 
 
 class ASPP(nn.Module):
@@ -67,9 +71,21 @@ class ASPP(nn.Module):
 def _backbone(name: str, in_channels: int, pretrained: bool) -> nn.Module:
     if not timm.is_model(name):
         raise ValueError(f"backbone must name a timm model, not {name!r}")
-    return timm.create_model(
-        name, pretrained=pretrained, in_chans=in_channels, features_only=True, output_stride=16
-    )
+    try:
+        backbone = timm.create_model(
+            name, pretrained=pretrained, in_chans=in_channels, features_only=True, output_stride=STRIDE
+        )
+    except (TypeError, AssertionError) as error:  # how timm's other models refuse `output_stride`
+        raise ValueError(f"backbone {name!r} cannot run at stride {STRIDE}: try a ResNet") from error
+    strides = backbone.feature_info.reduction()
+    if 4 not in strides or strides[-1] != STRIDE:
+        raise ValueError(f"backbone {name!r} has strides {strides}, but needs 4 and must end with {STRIDE}")
+    return backbone
+
+
+def _padding(side: int) -> int:
+    """Up to whole cells, and at least two, or batch norm would fail on a single small image."""
+    return max(-side % STRIDE, 2 * STRIDE - side)
 
 
 def _context(context: str | None, channels: int, width: int | None) -> nn.Module:

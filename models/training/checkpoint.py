@@ -2,6 +2,7 @@
 
 import json
 import os
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from ..networks import network_class
 FORMAT = 1
 BEST = "best.safetensors"
 LAST = "last.safetensors"
+PARTIAL = ".partial"
 _HEADER_KEY = "btrkernels"
 _STATE_PREFIX = "optimizer:"
 
@@ -36,14 +38,19 @@ class Checkpoint:
     def network(self) -> nn.Module:
         """The trained network, on the CPU and in evaluation mode."""
         if self.config["network"] is None:
-            raise ValueError(
-                "this checkpoint is of a module made in Python: load its `.weights` into that module"
-            )
+            raise ValueError("this checkpoint is of a module made in Python: pass that module to `load_into`")
         arguments = dict(self.config["network"])
         arguments.pop("pretrained", None)  # nothing to download: the weights are here
         network = network_class(arguments.pop("name"))(**arguments)
-        network.load_state_dict(self.weights)
+        self.load_into(network)
         return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+    def load_into(self, network: nn.Module) -> None:
+        try:
+            network.load_state_dict(self.weights)
+        except RuntimeError as error:
+            problem = textwrap.shorten(str(error).partition("\n")[2], 200, placeholder=" ...")
+            raise ValueError(f"the checkpoint's weights are of another network: {problem}") from error
 
     def save(self, path: str | Path) -> None:
         """Write atomically: after a crash, `path` holds the old checkpoint or the new one."""
@@ -54,7 +61,7 @@ class Checkpoint:
             for name, value in tensors.items()
         }
         header = json.dumps({"format": FORMAT, **self.config})
-        partial = Path(f"{path}.partial")
+        partial = Path(f"{path}{PARTIAL}")
         with partial.open("wb") as file:
             file.write(safetensors.torch.save(packed, {_HEADER_KEY: header}))
             file.flush()
@@ -66,13 +73,15 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
     """Read a checkpoint file, or the best checkpoint of a run's folder. Never runs code from it."""
     path = Path(path) / BEST if Path(path).is_dir() else Path(path)
     if not path.is_file():
-        raise FileNotFoundError(f"no checkpoint at {path}")
+        unvalidated = path.name == BEST and path.with_name(LAST).is_file()
+        hint = f": the run has not validated yet, so resume it or name its {LAST}" if unvalidated else ""
+        raise FileNotFoundError(f"no checkpoint at {path}{hint}")
     try:
         with safetensors.safe_open(path, "pt") as file:
             config = json.loads((file.metadata() or {})[_HEADER_KEY])
             version = config.pop("format")
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
+    except (safetensors.SafetensorError, KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is damaged, or is not a btrkernels checkpoint") from error
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, and this release reads format {FORMAT}: upgrade")

@@ -4,17 +4,19 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
-from accelerate import PartialState
 from accelerate.utils import reduce
+from rich.console import Console
 from torch import Tensor, nn
-from torch.utils.data import Subset
 
 from ..data.source import unseen_images
 from .checkpoint import load_checkpoint
-from .data import Data, Samples, collate, load_data
+from .data import Data, Samples, collate, first, load_data, memory_format_of
 from .metrics import Scores, confusion_matrix
+from .ranks import from_main, this_rank
+from .report import progress_bar
 
 BATCH_PIXELS = 2**19
 
@@ -37,7 +39,7 @@ def evaluate(
         classes: a folder's mask values by class, where they differ from those of the training folder.
         everything: also score a folder's images that the run was trained or validated on.
     """
-    checkpoint = load_checkpoint(run)
+    checkpoint = from_main(lambda: load_checkpoint(run))
     config = checkpoint.config
     if data is None:
         table = config.get("recipe", {}).get("data")
@@ -52,15 +54,23 @@ def evaluate(
         samples, names, ignore_index = images, images.classes.names, None
     if len(names) != len(config["classes"]):
         raise ValueError(f"the data has the classes {list(names)}, but the model has {config['classes']}")
+    samples = first(samples, limit)
     if not len(samples):
         raise ValueError("there are no test images")
-    if limit is not None:
-        samples = Subset(samples, range(min(limit, len(samples))))  # type: ignore[arg-type]
     if network is None:
         network = checkpoint.network()
     else:
-        network.load_state_dict(checkpoint.weights)
-    scores = score(network.to(PartialState().device), samples, names, ignore_index)
+        checkpoint.load_into(network)
+    rank = this_rank()
+    with progress_bar(Console(stderr=True, quiet=not rank.is_main_process)) as bar:
+        task = bar.add_task("scoring", total=len(samples))
+        scores = score(
+            network.to(rank.device),
+            samples,
+            names,
+            ignore_index,
+            on_batch=lambda size: bar.advance(task, size * rank.num_processes),
+        )
     return dataclasses.replace(scores, left_out=left_out)
 
 
@@ -71,25 +81,28 @@ def score(
     classes: tuple[str, ...],
     ignore_index: int | None = None,
     loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+    on_batch: Callable[[int], None] = lambda size: None,
 ) -> Scores:
     """Run `network`, in evaluation mode, on `samples` of any sizes. Ranks share the work."""
-    state = PartialState()
+    state, memory_format = this_rank(), memory_format_of(network)
     network.eval()
     confusion = torch.zeros(len(classes), len(classes), dtype=torch.int64, device=state.device)
     total_loss = torch.zeros((), device=state.device)
-    for images, labels in _batches(samples, state.process_index, state.num_processes):
+    for batch in _batches(samples, state.process_index, state.num_processes):
+        images, labels = collate(batch, len(classes), ignore_index, memory_format)
         logits, labels = network(images.to(state.device)), labels.to(state.device)
         confusion += confusion_matrix(logits, labels, len(classes), ignore_index)
         total_loss += torch.nan if loss is None else loss(logits, labels) * len(images)
+        on_batch(len(images))
     confusion, total_loss = reduce([confusion, total_loss], "sum")
     return Scores(classes, confusion.cpu(), len(samples), total_loss.item() / len(samples))
 
 
-def _batches(samples: Samples, rank: int, ranks: int) -> Iterator[tuple[Tensor, Tensor]]:
+def _batches(samples: Samples, rank: int, ranks: int) -> Iterator[list[tuple[Any, Any]]]:
     """Neighbours of one shape, about BATCH_PIXELS at a time. Batches do not depend on the number of ranks."""
     height, width = samples[0][1].shape[-2:]
     size = max(1, BATCH_PIXELS // (height * width))
     for start in range(rank * size, len(samples), ranks * size):
         chunk = (samples[index] for index in range(start, min(start + size, len(samples))))
         for _, alike in itertools.groupby(chunk, key=lambda sample: sample[0].shape):
-            yield collate(list(alike))
+            yield list(alike)

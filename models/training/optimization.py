@@ -13,7 +13,7 @@ POLY_POWER = 0.9
 def build_optimizer(network: nn.Module, recipe: Optimizer) -> torch.optim.Optimizer:
     parameters, rate, decay = network.parameters(), recipe.learning_rate, recipe.weight_decay
     if recipe.name == "sgd":
-        return torch.optim.SGD(parameters, rate, recipe.momentum, weight_decay=decay)
+        return torch.optim.SGD(parameters, rate, recipe.momentum, weight_decay=decay, fused=True)
     adam = torch.optim.AdamW if recipe.name == "adamw" else torch.optim.Adam
     return adam(parameters, rate, (recipe.momentum, 0.999), weight_decay=decay, fused=True)
 

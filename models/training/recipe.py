@@ -25,6 +25,7 @@ else:
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 _STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+_PATHS = {"data.path", "training.start_from"}  # in a file, relative to that file
 _OTHER_BUDGET = {"training.steps": "training.epochs", "training.epochs": "training.steps"}
 
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -68,6 +69,7 @@ class Training(BaseModel):
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
     workers: NonNegativeInt | None = None
     seed: NonNegativeInt = 0
+    start_from: Path | None = None  # a run or checkpoint whose weights to fine-tune
 
     @pydantic.model_validator(mode="after")
     def _one_budget(self) -> "Training":
@@ -145,8 +147,9 @@ def _read(recipe: str | Path, folder: Path, children: tuple[Path, ...]) -> dict[
         settings = flatten(tomllib.loads(path.read_text("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
-    if "data.path" in settings:
-        settings["data.path"] = str(path.parent / Path(str(settings["data.path"])).expanduser())
+    for key in _PATHS & settings.keys():
+        if settings[key] != "none":
+            settings[key] = str(path.parent / Path(str(settings[key])).expanduser())
     if "extends" not in settings:
         return settings
     return _overridden(

@@ -1,13 +1,15 @@
 """A run's folder: its checkpoints, and the rules that keep them safe."""
 
+import contextlib
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+import filelock
 
-from .checkpoint import BEST, LAST, Checkpoint, load_checkpoint
+from .checkpoint import BEST, LAST, PARTIAL, Checkpoint, load_checkpoint
 from .recipe import flatten
 
 LOCK = ".lock"
@@ -18,59 +20,76 @@ _FREE_TO_CHANGE = {"recipe.training.workers", "recipe.data.path"}
 
 
 class Run:
-    """Opens `folder` for the run that `config` describes. It must be empty or hold that same run."""
+    """The run that `config` describes, in `folder`, which must be empty or hold that same run."""
 
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
         self.folder = folder
         self.config = json.loads(json.dumps(config))
-        self.last, best = self._own(LAST), self._own(BEST)
-        self.best = best.config if best else None
-        leftovers = {LOCK, LOGS, f"{LAST}.partial", f"{BEST}.partial"}
-        if not (self.last or best) and any(path.name not in leftovers for path in folder.iterdir()):
-            raise FileExistsError(f"{folder} is not empty and holds no run: choose another folder")
-        if best and not self.last:
-            raise FileExistsError(
-                f"{folder} holds a trained model but no {LAST} to resume: choose another folder"
-            )
-        self._next_save = time.monotonic() + MIN_SAVE_INTERVAL
+        self.best: dict[str, Any] | None = None  # the best checkpoint's config
+        self._next_save = 0.0
+        self._saved_step = 0
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Checkpoint | None]:
+        """Keep other jobs out of the folder. Gives the checkpoint to resume from, if there is one."""
+        self._refuse_other_content()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.folder / LOCK).acquire(timeout=0)
+        except filelock.Timeout:
+            raise FileExistsError(f"another process is training into {self.folder}") from None
+        with lock:
+            self.best = self._own(BEST).config if (self.folder / BEST).exists() else None
+            self._next_save = time.monotonic() + MIN_SAVE_INTERVAL
+            yield self._own(LAST) if (self.folder / LAST).exists() else None
 
     def save_is_due(self) -> bool:
         return time.monotonic() >= self._next_save
 
-    def save_last(self, network: nn.Module, optimizer: dict[str, Tensor], step: int, **state: Any) -> None:
-        started = time.monotonic()
-        self._save(LAST, network, optimizer, step=step, **state)
+    def save_last(self, snapshot: Checkpoint) -> None:
+        if snapshot.config["step"] == self._saved_step:
+            return
+        started, self._saved_step = time.monotonic(), snapshot.config["step"]
+        Checkpoint(self.config | snapshot.config, snapshot.weights, snapshot.optimizer).save(
+            self.folder / LAST
+        )
         self._next_save = started + max(MIN_SAVE_INTERVAL, (time.monotonic() - started) / SAVE_TIME_SHARE)
 
-    def save_best(self, network: nn.Module, step: int, validation: dict[str, float]) -> None:
-        self.best = self._save(BEST, network, {}, step=step, validation=validation)
+    def is_best(self, validation: dict[str, float]) -> bool:
+        """Ties go to the later step."""
+        keep = self.config["recipe"]["training"]["keep"]
+        sign = -1 if keep == "loss" else 1
+        return self.best is None or sign * validation[keep] >= sign * self.best["validation"][keep]
 
-    def _save(
-        self, name: str, network: nn.Module, optimizer: dict[str, Tensor], **state: Any
-    ) -> dict[str, Any]:
-        checkpoint = Checkpoint(self.config | state, network.state_dict(), optimizer)
-        if any(weight.isnan().any() for weight in checkpoint.weights.values()):
-            raise diverged("a weight is NaN", state["step"])
-        checkpoint.save(self.folder / name)
-        return checkpoint.config
+    def save_best(self, snapshot: Checkpoint, validation: dict[str, float]) -> None:
+        if not (self.folder / LAST).exists():  # a model with nothing to resume from is taken as finished work
+            self.save_last(snapshot)
+        self.best = self.config | {"step": snapshot.config["step"], "validation": validation}
+        Checkpoint(self.best, snapshot.weights, {}).save(self.folder / BEST)
 
-    def _own(self, name: str) -> Checkpoint | None:
-        if not (self.folder / name).exists():
-            return None
+    def _refuse_other_content(self) -> None:
+        names = {path.name for path in self.folder.iterdir()} if self.folder.exists() else set()
+        if LAST in names:
+            return
+        if BEST in names:
+            raise FileExistsError(
+                f"{self.folder} holds a trained model but no {LAST} to resume: choose another folder"
+            )
+        ours = {LOGS, LAST + PARTIAL} if LOCK in names else set()
+        if any(not name.startswith(".") for name in names - ours):
+            raise FileExistsError(f"{self.folder} is not empty and holds no run: choose another folder")
+
+    def _own(self, name: str) -> Checkpoint:
         checkpoint = load_checkpoint(self.folder / name)
         theirs, ours = flatten(flatten(checkpoint.config)), flatten(flatten(self.config))
-        described = [key for key in ours | theirs if key.partition(".")[0] in self.config]
         changed = [
-            key for key in described if theirs.get(key) != ours.get(key) and key not in _FREE_TO_CHANGE
+            key.removeprefix("recipe.")
+            for key in ours | theirs
+            if key.partition(".")[0] in self.config
+            and key not in _FREE_TO_CHANGE
+            and theirs.get(key) != ours.get(key)
         ]
         if changed:
-            names = ", ".join(dict.fromkeys(key.removeprefix("recipe.") for key in changed))
+            names = ", ".join(dict.fromkeys(changed))
             raise FileExistsError(f"{self.folder} holds a run that differs in {names}: choose another folder")
         return checkpoint
-
-
-def diverged(what: str, step: int) -> FloatingPointError:
-    return FloatingPointError(
-        f"training stopped: {what} at step {step}. The checkpoints written before it are intact. "
-        "Look for NaN in the data, or lower optimizer.learning_rate"
-    )

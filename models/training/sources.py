@@ -3,7 +3,7 @@
 from pydantic import NonNegativeInt, PositiveInt
 
 from ..btr.datasets import PaperDataset, WideDataset
-from .data import Data
+from .data import Data, first
 
 Size = tuple[PositiveInt, PositiveInt]
 
@@ -12,13 +12,18 @@ def btr(
     dataset: str = "composite",
     crop: Size | None = None,
     validation_crop: Size | None = None,
+    validation_records: PositiveInt | None = None,
+    test_records: PositiveInt | None = None,
     seed: NonNegativeInt = 0,
 ) -> Data:
-    """One of the BTR paper's data sets, simulated on the fly. Test records are always whole."""
+    """One of the BTR paper's data sets, simulated on the fly. Test records are always whole.
+
+    `validation_records` and `test_records` keep only the first so many. The nine cases take turns.
+    """
     return Data(
         PaperDataset(dataset, "train", seed=seed, crop=crop),
-        PaperDataset(dataset, "validation", seed=seed, crop=validation_crop),
-        PaperDataset(dataset, "test", seed=seed),
+        first(PaperDataset(dataset, "validation", seed=seed, crop=validation_crop), validation_records),
+        first(PaperDataset(dataset, "test", seed=seed), test_records),
     )
 
 
