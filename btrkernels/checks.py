@@ -6,6 +6,7 @@ from numbers import Integral
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .stencil import DIRECTIONS, KERNELS
 
@@ -14,6 +15,16 @@ LABEL_TYPES = (*FLOAT_TYPES, torch.bool, torch.uint8, torch.int8, torch.int16, t
 ACTIVATIONS = ("auto", "sigmoid", "softmax", "none")
 
 ClassWeight = Tensor | Sequence[float] | None
+
+
+def under_transform() -> bool:
+    """Whether a `torch.func` transform or forward-mode AD is active."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def being_traced() -> bool:
+    """Whether a compiler, an exporter or TorchScript is recording the call."""
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -7,16 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import checks
+from . import checks, conversion
 from .ops.layout import channels_last, laid_out_as
+from .ops.library import UNFUSED, backend_name
 from .ops.sweep import sweep
 from .stencil import DIRECTIONS, KERNELS
 
 _VERTICAL = ("down", "up")
+_SKIP_LAST_MARKER = "skips_last"
 
 
 class Sweep(nn.Module):
     """One sweep with its own weights. The options are those of `btrkernels.sweep`."""
+
+    bias: nn.Parameter | None
 
     def __init__(
         self,
@@ -37,11 +41,17 @@ class Sweep(nn.Module):
         checks.check_choice("direction", direction, DIRECTIONS)
         checks.check_choice("kernel", kernel, KERNELS)
         self.channels, self.direction, self.kernel_size = channels, direction, kernel_size
-        self.kernel, self.wrap, self.skip_last = kernel, wrap, skip_last
+        self.kernel, self.wrap, self._skip_last = kernel, wrap, bool(skip_last)
         taps = 1 + KERNELS[kernel].arms * (kernel_size // 2)
         self.weight = nn.Parameter(torch.empty(channels, channels, taps))
-        self.bias = nn.Parameter(torch.empty(channels)) if bias else None
+        self.register_parameter("bias", nn.Parameter(torch.empty(channels)) if bias else None)
+        # Its presence marks weights trained with `skip_last`, so that they cannot load without it.
+        self.register_buffer(_SKIP_LAST_MARKER, torch.ones(()) if skip_last else None)
         self.reset_parameters()
+
+    @property
+    def skip_last(self) -> bool:
+        return self._skip_last
 
     def reset_parameters(self) -> None:
         # Gains compound from slice to slice, so He initialisation would explode on a tall map.
@@ -67,16 +77,10 @@ class Sweep(nn.Module):
             f"bias={self.bias is not None}, wrap={self.wrap}, skip_last={self.skip_last}"
         )
 
-    # Weights trained with `skip_last` are saved with a marker, so that they cannot load without it.
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self.skip_last:
-            destination[f"{prefix}skip_last"] = self.weight.new_ones(())
-
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        saved = state_dict.pop(f"{prefix}skip_last", None) is not None
-        if f"{prefix}weight" in state_dict and saved != bool(self.skip_last):
-            errors = args[-1]
+        saved = prefix + _SKIP_LAST_MARKER in state_dict
+        if f"{prefix}weight" in state_dict and saved != self.skip_last:
+            errors = args[-1]  # raised even with strict=False
             errors.append(
                 f"{prefix}weight was saved with skip_last={saved}, but this layer has skip_last={self.skip_last}"
             )
@@ -113,10 +117,15 @@ class _Sweeps(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         checks.check_map(x)
-        y = channels_last(x)
+        fused = backend_name() not in UNFUSED
+        y = channels_last(x) if fused else x
         for layer in self.children():
             y = layer(y)
-        return laid_out_as(y, x)
+        if not fused:
+            return y
+        result = laid_out_as(y, x)
+        # Backward reads `y`, which an in-place ReLU or `+=` after this layer must not reach.
+        return y.clone() if result is y and y.requires_grad else result
 
 
 class SC(_Sweeps):
@@ -124,6 +133,11 @@ class SC(_Sweeps):
 
     `wrap` applies to down and up. `skip_last` applies to up and left.
     """
+
+    down: Sweep
+    up: Sweep
+    right: Sweep
+    left: Sweep
 
     def __init__(
         self,
@@ -135,6 +149,37 @@ class SC(_Sweeps):
         skip_last: bool = False,
     ) -> None:
         super().__init__(["line"], DIRECTIONS, channels, kernel_size, bias, wrap, skip_last)
+
+    @classmethod
+    def from_convs(
+        cls, down: nn.Conv2d, up: nn.Conv2d, right: nn.Conv2d, left: nn.Conv2d, *, skip_last: bool = False
+    ) -> "SC":
+        """Copy the four convolutions of an SCNN model: (1, k) for down and up, (k, 1) for right and left.
+
+        Pass `skip_last=True` if its up and left loops stop before index 0. Circular padding on both
+        `down` and `up` becomes `wrap=True`. A convolution that a sweep cannot represent is refused.
+        """
+        wrap = all(getattr(conv, "padding_mode", None) == "circular" for conv in (down, up))
+        convs = dict(zip(DIRECTIONS, (down, up, right, left), strict=True))
+        for direction, conv in convs.items():
+            conversion.check_conv(direction, conv, down, wrap and direction in _VERTICAL)
+        with torch.device("meta"):  # nothing to allocate, and no random numbers drawn
+            layer = cls(down.in_channels, max(down.kernel_size), wrap=wrap, skip_last=skip_last)
+        for direction, conv in convs.items():
+            conversion.copy_parameters(conv, getattr(layer, direction))
+        if skip_last:
+            for marked in (layer.up, layer.left):
+                marked.register_buffer(_SKIP_LAST_MARKER, down.weight.new_ones(()))
+        return layer.train(down.training)
+
+    def to_convs(self) -> tuple[nn.Conv2d, ...]:
+        """Copies of the weights as four convolutions: down, up, right and left."""
+        convs = []
+        for layer in (self.down, self.up, self.right, self.left):
+            conv = conversion.empty_conv(layer.direction, layer.channels, layer.kernel_size, layer.wrap)
+            conversion.copy_parameters(layer, conv)
+            convs.append(conv)
+        return tuple(convs)
 
 
 class ESC(_Sweeps):

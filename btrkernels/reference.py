@@ -47,7 +47,7 @@ def sweep(
         message = F.conv1d(torch.stack(window, 2).flatten(1, 2), weight.flatten(1)[:, :, None], bias)
         s[i] = s[i] + F.relu(message)
     y = torch.stack(s, axis)
-    return y.contiguous(memory_format=torch.channels_last if x.stride(1) == 1 else torch.contiguous_format)
+    return y.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2) if x.stride(1) == 1 else y.contiguous()
 
 
 def tversky_loss(
@@ -71,7 +71,11 @@ def tversky_loss(
     x, target, activation = checks.loss_operands(input, target, activation, include_background)
     classes = x.shape[1]
     checks.check_class_weight(class_weight, include_background, classes)
-    if not (x.is_meta or torch.compiler.is_compiling()):
+    ignored = checks.ignored_elements(target, ignore_index, activation)
+    if x.is_meta or checks.being_traced() or checks.under_transform():  # values cannot be read here
+        bad_label, bad_input = checks.out_of_range(x, target, ignored, activation)
+        x = x * torch.where(bad_label.any() | bad_input.any(), torch.nan, 1.0)
+    else:
         checks.raise_if_out_of_range(x, target, ignore_index, activation)
 
     def pooled(local: Tensor) -> Tensor:
@@ -82,7 +86,7 @@ def tversky_loss(
         return all_reduce(local, group=process_group)
 
     dtype = torch.promote_types(x.dtype, torch.float32)
-    kept = ~checks.ignored_elements(target, ignore_index, activation)
+    kept = ~ignored
     x = torch.where(kept, x.to(dtype), 0)
     p = x.sigmoid() if activation == "sigmoid" else x.softmax(1) if activation == "softmax" else x
     y = (

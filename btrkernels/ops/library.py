@@ -1,11 +1,18 @@
 """The `torch.ops.btrkernels` namespace."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+from torch.autograd import forward_ad
 
-from .. import backends
+from .. import backends, checks
+
+UNFUSED = ("reference", "onnx")
+
+# Argument checks and stencils are constants of a TorchScript trace, which is all that it would warn of.
+warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"btrkernels\.(checks|onnx_sweep)")
 
 # Not `torch.library.custom_op`: its first call imports the compiler, which takes over a second.
 _LIBRARY = torch.library.Library("btrkernels", "DEF")
@@ -28,7 +35,16 @@ def define(
     """Register `kernel` for all devices, with the schema that its annotations give."""
     schema = torch.library.infer_schema(kernel, mutates_args=(), op_name=name)
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order))
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+
+    def guarded(*args: Any) -> Any:
+        if forward_ad._current_level >= 0:  # only a recorded graph gets here: see `backend_name`
+            raise RuntimeError(
+                "btrkernels' fused kernels have no forward-mode derivative; "
+                "differentiate the model itself, not its exported or traced graph"
+            )
+        return kernel(*args)
+
+    _LIBRARY.impl(name, guarded, "CompositeExplicitAutograd")
     op = getattr(torch.ops.btrkernels, name).default
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_LIBRARY)
@@ -36,5 +52,14 @@ def define(
 
 
 def backend_name() -> str:
-    """The back end for this call."""
-    return backends.selected()
+    """The back end for this call, or one of `UNFUSED` where PyTorch must see inside the operators."""
+    name = backends.selected()
+    if checks.under_transform():  # a registered operator would drop tangents without a word
+        if name not in ("auto", "torch", "reference"):
+            raise RuntimeError(
+                f"the {name!r} back end cannot run under torch.func or forward-mode AD; use 'auto'"
+            )
+        return "reference"
+    if name != "reference" and checks.being_traced() and torch.onnx.is_in_onnx_export():
+        return "onnx"
+    return name

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import backends, checks, reference
+from .. import backends, checks, onnx_sweep, reference
 from ..backends.base import Backend, Workload, accumulator_type, empty_map, empty_mask
 from ..stencil import KERNELS, Stencil, make_stencil
 from .layout import channels_last, laid_out_as
@@ -135,6 +135,8 @@ def sweep(
     backend = backend_name()
     if backend == "reference":
         return reference.sweep(x, weight, direction, bias, kernel=kernel, wrap=wrap, skip_last=skip_last)
+    if backend == "onnx":
+        return onnx_sweep.sweep(x, weight, direction, bias, kernel, wrap, skip_last)
     source, weight, bias = checks.sweep_operands(x, weight, bias, direction, kernel)
     y, _ = sweep_op(
         channels_last(source), weight, bias, direction, kernel, bool(wrap), bool(skip_last), backend

@@ -8,7 +8,7 @@ from torch import distributed as dist
 
 from .. import backends, checks, reference
 from ..backends.base import Backend, LossTerms, Workload, accumulator_type
-from .library import backend_name, define
+from .library import UNFUSED, backend_name, define
 
 
 def _kernels(input: Tensor, backend: str) -> Backend:
@@ -127,7 +127,7 @@ def tversky_loss(
         gives NaN on a GPU.
     """
     backend = backend_name()
-    if backend == "reference":
+    if backend in UNFUSED:
         return reference.tversky_loss(
             input,
             target,
