@@ -3,6 +3,8 @@
 import pkgutil
 from typing import Any
 
+from .extras import install_advice
+
 _EXPORTS = {
     "Data": "training.data",
     "DeepLabV3Plus": "networks.deeplab",
@@ -18,4 +20,9 @@ __all__ = list(_EXPORTS)
 def __getattr__(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return pkgutil.resolve_name(f"{__name__}.{_EXPORTS[name]}:{name}")
+    try:
+        return pkgutil.resolve_name(f"{__name__}.{_EXPORTS[name]}:{name}")
+    except ModuleNotFoundError as error:
+        if (advice := install_advice(error)) is None:
+            raise
+        raise ModuleNotFoundError(advice, name=error.name) from None

@@ -5,8 +5,7 @@ import sys
 import typer
 
 from .commands import evaluate, segment, simulate_sidescan, study, train
-
-TRAIN_EXTRA = {"accelerate", "pydantic", "tensorboard", "timm", "tomli", "torchmetrics"}
+from .extras import install_advice
 
 app = typer.Typer(
     help="Fused sweeps and Tversky losses, and the sonar models built on them.",
@@ -30,9 +29,9 @@ def main() -> None:
     try:
         app(prog_name="btrkernels")
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in TRAIN_EXTRA:
+        if (advice := install_advice(error)) is None:
             raise
-        sys.exit(f"error: this command needs {error.name}: pip install 'btrkernels[train]'")
+        sys.exit(f"error: {advice}")
     except (ValueError, OSError, FloatingPointError) as error:
         sys.exit(f"error: {error}")
 

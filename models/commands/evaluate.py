@@ -24,10 +24,13 @@ def evaluate(
     """Score a trained network: recall, precision, F1, F3 and IoU."""
     import rich
 
-    from ..training import evaluation
+    from ..training import evaluation, ranks
 
     scores = evaluation.evaluate(run, data, limit=limit, classes=classes, everything=everything)
+    if not ranks.this_rank().is_main_process:
+        return
     if as_json:
-        print(json.dumps(scores.as_dict(), indent=2))
+        report = {"images": scores.images, "left_out": scores.left_out, "classes": scores.as_dict()}
+        print(json.dumps(report, indent=2))
     else:
         rich.print(scores.table())

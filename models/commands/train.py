@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from .evaluate import evaluate
+
 
 def train(
     recipe: Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")],
@@ -14,7 +16,8 @@ def train(
         str | None,
         typer.Option(
             metavar="REGEX",
-            help="The part of a file's name that identifies its recording. None straddles a split.",
+            help="The part of a file's name that identifies its recording, which is then never divided "
+            "between training, validation and test. Default: each image is its own recording.",
         ),
     ] = None,
     classes: Annotated[
@@ -25,6 +28,7 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a value of the recipe. Repeatable."),
     ] = None,
+    test: Annotated[bool, typer.Option("--evaluate", help="Afterwards, score the test set.")] = False,
 ) -> None:
     """Train a network from a recipe."""
     from ..training.recipe import load_recipe, parse_setting
@@ -37,3 +41,5 @@ def train(
     from ..training import loop
 
     loop.train(checked, out)
+    if test:
+        evaluate(out)

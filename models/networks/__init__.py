@@ -12,6 +12,6 @@ NETWORKS = {
 
 
 def network_class(name: str) -> type[nn.Module]:
-    if name not in NETWORKS:
+    if str(name) not in NETWORKS:
         raise ValueError(f"network.name must be one of {', '.join(NETWORKS)}, not {name!r}")
     return pkgutil.resolve_name(f"{__name__}.{NETWORKS[name]}")

@@ -75,8 +75,8 @@ def _backbone(name: str, in_channels: int, pretrained: bool) -> nn.Module:
         backbone = timm.create_model(
             name, pretrained=pretrained, in_chans=in_channels, features_only=True, output_stride=STRIDE
         )
-    except (TypeError, AssertionError) as error:  # how timm's other models refuse `output_stride`
-        raise ValueError(f"backbone {name!r} cannot run at stride {STRIDE}: try a ResNet") from error
+    except (TypeError, AssertionError, RuntimeError) as error:  # each family refuses in its own way
+        raise ValueError(f"timm cannot build backbone {name!r} at stride {STRIDE}: {error!r}") from error
     strides = backbone.feature_info.reduction()
     if 4 not in strides or strides[-1] != STRIDE:
         raise ValueError(f"backbone {name!r} has strides {strides}, but needs 4 and must end with {STRIDE}")

@@ -55,7 +55,7 @@ def load_data(table: Mapping[str, Any]) -> Data:
     """The data that a recipe's `[data]` table describes."""
     options = dict(table)
     name = options.pop("source", "folder")
-    if name not in SOURCES:
+    if str(name) not in SOURCES:
         raise ValueError(f"recipe: data.source must be one of {', '.join(SOURCES)}, not {name!r}")
     source = pkgutil.resolve_name(f"btrkernels.models.{SOURCES[name]}")
     return source(**checked_arguments(source, options, "data"))

@@ -11,6 +11,7 @@ from accelerate.utils import reduce
 from rich.console import Console
 from torch import Tensor, nn
 
+from ..btr.normalise import normal_scores
 from ..data.source import unseen_images
 from .checkpoint import load_checkpoint
 from .data import Data, Samples, collate, first, load_data, memory_format_of
@@ -51,7 +52,8 @@ def evaluate(
         samples, names, ignore_index, left_out = data.test, data.classes, data.ignore_index, 0
     else:
         images, left_out = unseen_images(Path(data), config["data"], classes=classes, everything=everything)
-        samples, names, ignore_index = images, images.classes.names, None
+        names, ignore_index = images.classes.names, None
+        samples = _NormalScores(images) if config["data"].get("input") == "normal scores" else images
     if len(names) != len(config["classes"]):
         raise ValueError(f"the data has the classes {list(names)}, but the model has {config['classes']}")
     samples = first(samples, limit)
@@ -96,6 +98,20 @@ def score(
         on_batch(len(images))
     confusion, total_loss = reduce([confusion, total_loss], "sum")
     return Scores(classes, confusion.cpu(), len(samples), total_loss.item() / len(samples))
+
+
+@dataclasses.dataclass
+class _NormalScores:
+    """Records as the tracker's network reads them."""
+
+    records: Samples
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        record, labels = self.records[index]
+        return normal_scores(record), labels
 
 
 def _batches(samples: Samples, rank: int, ranks: int) -> Iterator[list[tuple[Any, Any]]]:

@@ -26,6 +26,8 @@ else:
 SHIPPED = Path(__file__).parents[1] / "recipes"
 _STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 _PATHS = {"data.path", "training.start_from"}  # in a file, relative to that file
+# A table's other keys are arguments of what these name. Every source takes `data.crop`.
+_CHOICES = {"network.name": None, "data.source": "folder"}
 _OTHER_BUDGET = {"training.steps": "training.epochs", "training.epochs": "training.steps"}
 
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -44,6 +46,12 @@ class Loss(BaseModel):
     include_background: bool = False  # with several outputs; a single output is the target alone
     cross_entropy: NonNegativeFloat = 0.0  # weight of a cross-entropy added to a Tversky loss
     fade: Share | None = None  # share of the run over which that weight falls to zero
+
+    @pydantic.model_validator(mode="after")
+    def _bounded_index(self) -> "Loss":
+        if self.name in ("mtl", "mftl") and self.alpha > self.beta:
+            raise ValueError(f"{self.name} needs alpha <= beta, not {self.alpha} and {self.beta}")
+        return self
 
 
 class Optimizer(BaseModel):
@@ -158,7 +166,14 @@ def _read(recipe: str | Path, folder: Path, children: tuple[Path, ...]) -> dict[
 
 
 def _overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """`overrides` on top of `settings`, less those settings that no longer apply."""
+    if "data.path" in overrides and settings.get("data.source", "folder") != "folder":
+        overrides = {"data.source": "folder", **overrides}
     replaced = {_OTHER_BUDGET.get(key) for key in overrides}
+    for choice, default in _CHOICES.items():
+        if choice in overrides and overrides[choice] != settings.get(choice, default):
+            table = choice.partition(".")[0]
+            replaced |= {key for key in settings if key.startswith(f"{table}.") and key != "data.crop"}
     return {key: value for key, value in settings.items() if key not in replaced} | dict(overrides)
 
 
