@@ -1,26 +1,18 @@
 """Buffers and launches. Nothing here reads a tensor's values, copies from the host or keeps a tensor."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import torch
-import triton
 from torch import Tensor
 
 from ...stencil import Stencil, Tap
-from ..base import Backend, LossTerms, Workload, empty_map, empty_mask
-from . import loss_kernels, plans, runs, sweep_kernels
-from .numerics import INTERPRETED
+from ..base import MASK_BITS, Backend, LossTerms, Workload, empty_map, empty_mask
+from . import devices, loss_kernels, plans, runs, sweep_kernels
+from .devices import card_of
 
-MAX_PIXELS = 2**30  # of a sweep's batch: pixel numbers, and a tile's overhang, must fit 32 bits
-
-
-@cache
-def card_of(device: torch.device) -> plans.Card:
-    if INTERPRETED:  # it runs one program at a time
-        return plans.Card(processors=1, shared_bytes=2**18)
-    properties = triton.runtime.driver.active.utils.get_device_properties(device.index)
-    return plans.Card(properties["multiprocessor_count"], properties["max_shared_mem"])
+# N × H × W × ⌈C / 16⌉ bounds a sweep's pixel numbers and its tickets, which must fit 32 bits with overhang.
+MAX_WORDS = 2**30
 
 
 def uses_tf32(x: Tensor) -> bool:
@@ -36,18 +28,8 @@ def run(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: object, *
         kernel[grid](first, *arguments, **named)
 
 
-@cache
-def _device_refusal(device: torch.device) -> str | None:
-    if INTERPRETED:
-        return (
-            None if device.type in ("cpu", "cuda") else f"Triton's interpreter cannot read {device} tensors"
-        )
-    if device.type != "cuda" or torch.version.hip:
-        return f"it needs an NVIDIA GPU (or TRITON_INTERPRET=1), and the tensors are on {device}"
-    major, minor = torch.cuda.get_device_capability(device)
-    return (
-        None if major >= 8 else f"it needs compute capability 8.0 or later, and {device} has {major}.{minor}"
-    )
+def _arithmetic(x: Tensor) -> plans.Arithmetic:
+    return plans.Arithmetic(x.element_size(), uses_tf32(x), aligned=x.shape[1] * x.element_size() % 16 == 0)
 
 
 def _geometry(x: Tensor, stencil: Stencil, backward: bool = False) -> tuple[int, ...]:
@@ -73,6 +55,23 @@ def _runs(stencil: Stencil, name: str) -> tuple[tuple[runs.Run, ...], int]:
     return tuple(found), runs.encode(found)
 
 
+def _packed(weight: Tensor) -> Tensor:
+    channels, _, taps = weight.shape
+    packed = weight.new_empty((taps, channels, channels))
+    blocks = plans.ceil_div(channels, plans.PACK_BLOCK)
+    run(
+        sweep_kernels.pack_weight,
+        (blocks, blocks),
+        *(weight, packed),
+        *weight.stride()[:2],
+        TAPS=taps,
+        C=channels,
+        TF32=uses_tf32(weight),
+        BLOCK=plans.PACK_BLOCK,
+    )
+    return packed
+
+
 def _recur(
     name: str,
     stencil: Stencil,
@@ -87,7 +86,7 @@ def _recur(
     rows, slices, *_ = geometry = _geometry(start, stencil, backward=name != "forward")
     channels = start.shape[1]
     found, table = _runs(stencil, name)
-    arithmetic = plans.Arithmetic(start.element_size(), uses_tf32(start))
+    arithmetic = _arithmetic(start)
     tile, programs = plans.recurrence(rows, channels, found, arithmetic, card_of(start.device))
     counters = start.new_zeros(1 + slices, dtype=torch.int32)
     run(
@@ -131,14 +130,14 @@ def _loss_launch(input: Tensor, target: Tensor, terms: LossTerms) -> tuple[int, 
 
 class Triton(Backend):
     def refusal(self, work: Workload) -> str | None:
-        if reason := _device_refusal(work.device):
+        if reason := devices.refusal(work.device):
             return reason
         if work.dtype == torch.float64:
             return "it computes in float32, so it does not take float64"
         if work.stencil is not None:
-            batch, _, height, width = work.shape
-            if batch * height * width > MAX_PIXELS:
-                return f"it takes at most {MAX_PIXELS} pixels a batch, got {batch * height * width}"
+            batch, channels, height, width = work.shape
+            if batch * height * width * plans.ceil_div(channels, MASK_BITS) > MAX_WORDS:
+                return f"N * H * W * ceil(C / {MASK_BITS}) must be at most {MAX_WORDS}, got {work.shape}"
             if len(work.stencil.taps) > runs.MAX_TAPS:
                 return f"it takes at most {runs.MAX_TAPS} taps, got {len(work.stencil.taps)}"
         return None
@@ -147,14 +146,14 @@ class Triton(Backend):
         self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil
     ) -> tuple[Tensor, Tensor]:
         y, mask = empty_map(x), empty_mask(x)
-        _recur("forward", stencil, x, y, weight.permute(2, 0, 1).contiguous(), bias=bias, mask=mask)
+        _recur("forward", stencil, x, y, _packed(weight), bias=bias, mask=mask)
         return y, mask
 
     def sweep_adjoint(
         self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil
     ) -> tuple[Tensor, Tensor]:
         dx, dz = empty_map(grad), empty_map(grad)
-        transposed = weight.permute(2, 1, 0).contiguous()
+        transposed = _packed(weight.transpose(0, 1))
         _recur("adjoint", stencil, grad, dz, transposed, out=dx, mask=mask)
         if stencil.hoisted:
             _recur("hoisted", stencil, dx, dz, transposed, out=dx)
@@ -163,7 +162,7 @@ class Triton(Backend):
     def weight_gradient(self, dz: Tensor, x: Tensor | None, y: Tensor, stencil: Stencil) -> Tensor:
         rows, *_, updated = geometry = _geometry(dz, stencil)
         channels, taps = dz.shape[1], len(stencil.taps)
-        arithmetic = plans.Arithmetic(dz.element_size(), uses_tf32(dz))
+        arithmetic = _arithmetic(dz)
         tile, share = plans.weight_gradient(rows * updated, channels, taps, arithmetic, card_of(dz.device))
         splits = plans.ceil_div(rows * updated, share)
         partial = dz.new_empty((splits, taps, channels, channels), dtype=torch.float32)
@@ -200,6 +199,7 @@ class Triton(Backend):
             (programs,),
             *(input, target, grad_sums, out, sums_image),
             *out.stride(),
+            enable_fp_fusion=False,  # softmax computes each slope twice, and the two must cancel exactly
             **arguments,
         )
         return out

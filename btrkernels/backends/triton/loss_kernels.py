@@ -45,7 +45,9 @@ def _elements(
         kept = kept & (label != IGNORE)
     if CLASS_MAP:
         y = (label == classes).to(tl.float32)
-        valid = (label >= 0) & (label < K) & (label == label.to(tl.int32))
+        valid = (label >= 0) & (label < K)
+        if label.dtype.is_floating():
+            valid = valid & (label == tl.floor(label))
     else:
         y = label.to(tl.float32)
         valid = (label >= 0) & (label <= 1)

@@ -24,13 +24,15 @@ def store(pointer: tl.tensor, value: tl.tensor, mask: tl.tensor) -> None:
 
 
 @triton.jit
+def to_tf32(value: tl.tensor) -> tl.tensor:
+    """Tensor cores truncate a float32 operand, which would bias every product toward zero."""
+    return _round_off(value, 13)
+
+
+@triton.jit
 def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, TF32: tl.constexpr) -> tl.tensor:
     """`total + left @ right`, in float32."""
     if INTERPRETED:  # it has no bfloat16 arithmetic
         left = left.to(tl.float32)
         right = right.to(tl.float32)
-    if TF32:  # tensor cores truncate, which would bias every product toward zero
-        total = tl.dot(_round_off(left, 13), _round_off(right, 13), total, input_precision="tf32")
-    else:
-        total = tl.dot(left, right, total, input_precision="ieee")
-    return total
+    return tl.dot(left, right, total, input_precision="tf32" if TF32 else "ieee")

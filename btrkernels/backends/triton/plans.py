@@ -1,6 +1,6 @@
 """How work is cut into tiles: fixed rules of the shape and the card, so that runs and ranks agree.
 
-The constants are estimates from the A100's and H100's data sheets. They change speed, never what is computed.
+The constants are estimates from the A100's and H100's data sheets. They change only speed and rounding.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ BYTES_PER_CYCLE = 32  # from the L2 cache to one processor
 TENSOR_CORE_RATE = 1024  # 16-bit multiply-adds per cycle and processor; half of that in TF32
 PLAIN_RATE = 64
 MAX_STAGES = 5
-TILE_SHAPES = ((16, 32), (32, 32), (64, 32), (64, 64), (128, 64), (128, 128))
+TILE_SHAPES = ((16, 16), (16, 32), (32, 32), (64, 32), (64, 64), (128, 64), (128, 128))
+PACK_BLOCK = 32
 LOSS_ELEMENTS = 2048
 LOSS_CLASSES = 32
 
@@ -27,6 +28,7 @@ class Card(NamedTuple):
 class Arithmetic(NamedTuple):
     itemsize: int
     tf32: bool
+    aligned: bool  # whether a pixel's channels load 16 bytes at a time
 
     @property
     def tensor_cores(self) -> bool:
@@ -57,14 +59,19 @@ def _block(count: int, least: int, most: int) -> int:
 
 def _tile(m: int, n: int, depth: int, arithmetic: Arithmetic, card: Card) -> Tile:
     if not arithmetic.tensor_cores:  # the product is unrolled into scalar instructions
-        return Tile(m, n, 16, 4, 3)
-    k = _block(depth, 16, (256 if m + n <= 96 else 128) // arithmetic.itemsize)
+        k = 32 if m + n <= 64 else 16
+    elif not arithmetic.aligned:  # every element of a load takes a register, and its address two more
+        k = 64 // arithmetic.itemsize
+    else:
+        k = (256 if m + n <= 96 else 128) // arithmetic.itemsize
+    k = _block(depth, 16, k)
     stages = card.shared_bytes // ((m + n) * k * arithmetic.itemsize)
-    return Tile(m, n, k, 8 if m * n > 64 * 64 else 4, min(stages, MAX_STAGES))
+    warps = 8 if m * n > 64 * (64 if arithmetic.aligned else 32) else 4
+    return Tile(m, n, k, warps, min(stages, MAX_STAGES))
 
 
 def _widest(arithmetic: Arithmetic) -> int:
-    return 128 if arithmetic.tensor_cores else 64
+    return 128 if arithmetic.tensor_cores and arithmetic.aligned else 64
 
 
 @lru_cache(maxsize=1024)

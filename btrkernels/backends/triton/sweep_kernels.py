@@ -9,13 +9,36 @@ import triton
 import triton.language as tl
 
 from .. import base
-from .numerics import dot, store
+from .numerics import dot, store, to_tf32
 from .runs import look_up
 
 MASK_BITS = tl.constexpr(base.MASK_BITS)
 
 # One compiled kernel serves every size, and a size of 1 stays a run-time value.
 _SIZES = ["rows", "slices", "length", "origin", "slice_stride", "position_stride"]
+
+
+@triton.jit
+def pack_weight(
+    weight: tl.tensor,
+    packed: tl.tensor,
+    written_stride: tl.tensor,
+    read_stride: tl.tensor,
+    TAPS: tl.constexpr,
+    C: tl.constexpr,
+    TF32: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Reorder a weight to (taps, C written, C read), which tensor cores take without transposing."""
+    written = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    read = tl.program_id(1).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    inside = (written < C) & (read < C)
+    weight += written * written_stride + read * read_stride
+    for tap in range(TAPS):
+        block = tl.load(weight + tap, inside)
+        if TF32:
+            block = to_tf32(block)
+        tl.store(packed + (tap * C + written) * C + read, block, inside)
 
 
 @triton.jit
@@ -70,7 +93,7 @@ def recurrence(
     "adjoint"   out = start + message, and state = mask ? out : 0
     "hoisted"   out = start + message, from a finished `state`
 
-    `weight` is (taps, C written, C read). A slice is `rows` × C over all images, cut into tiles. Programs
+    `weight` comes from `pack_weight`. A slice is `rows` × C over all images, cut into tiles. Programs
     draw tickets for tiles in the order of travel from `counters[0]`, and `counters[1 + i]` counts the
     finished tiles of slice `i`. A tile waits only for lower tickets, which running programs hold, so the
     launch cannot deadlock however few of its programs are resident.
@@ -110,8 +133,11 @@ def recurrence(
             words = tl.load(mask + pixel * WORDS + word, word_inside).to(tl.int32)
             passed = tl.reshape((words[:, :, None] >> bit) & 1, (BLOCK_M, BLOCK_N)) != 0
 
-        for run in range(runs):
+        # Not a `for`: Triton 3.2 would pipeline that, and start a run's loads before its wait.
+        run = 0
+        while run < runs:
             lag, shift, tap, size, shift_step, tap_step = look_up(run, TABLE, RUNS)
+            run += 1
             source = state
             if PASS == "forward":  # noqa: SIM102  (decided when compiling)
                 if lag < 1:
@@ -120,7 +146,6 @@ def recurrence(
                 _wait(finished + index - lag, tiles)
             readable = (row < rows) & ((lag <= index) & (index - lag < slices))
             source_pixel = first_pixel - lag * slice_stride
-            # Only this loop is software-pipelined, so no load moves above the wait.
             for step in range(size * CHUNKS):
                 member = step // CHUNKS
                 depth = step % CHUNKS * BLOCK_K + tl.arange(0, BLOCK_K)
@@ -138,6 +163,8 @@ def recurrence(
                     (column < C) & (depth[:, None] < C),
                     other=0.0,
                 )
+                if TF32:
+                    left = to_tf32(left)
                 message = dot(left, right, message, TF32)
 
         # What no other tile reads is stored after the signal.
@@ -194,26 +221,29 @@ def weight_gradient(
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     end = tl.minimum((split + 1) * share, rows * updated)
     for first in range(split * share, end, BLOCK_K):
-        number = first + tl.arange(0, BLOCK_K)[:, None]
+        number = first + tl.arange(0, BLOCK_K)
         position = number % length
         line = number // length
         index = 1 + line % updated
         first_pixel = origin + line // updated * slices * length + index * slice_stride
         moved = _wrapped(position, shift, length) if WRAP else position + shift
         readable = (number < end) & (lag <= index) & (index - lag < slices) & (moved >= 0) & (moved < length)
+        pixel = (first_pixel + position * position_stride).to(tl.int64)
+        source_pixel = (first_pixel - lag * slice_stride + moved * position_stride).to(tl.int64)
         left = tl.load(
-            dz + (first_pixel + position * position_stride).to(tl.int64) * C + written[None, :],
-            (number < end) & (written[None, :] < C),
+            dz + pixel[None, :] * C + written[:, None],
+            (number[None, :] < end) & (written[:, None] < C),
             other=0.0,
         )
         right = tl.load(
-            source
-            + (first_pixel - lag * slice_stride + moved * position_stride).to(tl.int64) * C
-            + read[None, :],
-            readable & (read[None, :] < C),
+            source + source_pixel[:, None] * C + read[None, :],
+            readable[:, None] & (read[None, :] < C),
             other=0.0,
         )
-        total = dot(tl.trans(left), right, total, TF32)
+        if TF32:
+            left = to_tf32(left)
+            right = to_tf32(right)
+        total = dot(left, right, total, TF32)
 
     offset = ((split * TAPS + tap).to(tl.int64) * C + written[:, None]) * C + read[None, :]
     tl.store(partial + offset, total, (written[:, None] < C) & (read[None, :] < C))
