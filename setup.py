@@ -7,13 +7,32 @@ from pathlib import Path
 import pybind11
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 ROOT = Path(__file__).parent.resolve()
+CPU = Extension("btrkernels._cpu", sources=[])
+CUDA = Extension("btrkernels._cuda", sources=[], optional=True)  # built where CMake finds nvcc
+
+
+def _cmake(*arguments: str) -> None:
+    if subprocess.call(["cmake", *arguments]):
+        raise CompileError(
+            "the build failed (see above). It needs a C++17 compiler; "
+            "if nvcc is the cause, BTRKERNELS_CUDA=0 builds without the CUDA kernels"
+        )
 
 
 class CMakeBuild(build_ext):
+    def _remove_stale_cuda(self) -> None:
+        Path(self.get_ext_fullpath(CUDA.name)).unlink(missing_ok=True)
+
+    def copy_extensions_to_source(self) -> None:
+        self._remove_stale_cuda()
+        super().copy_extensions_to_source()
+
     def build_extensions(self) -> None:
-        package = Path(self.get_ext_fullpath(self.extensions[0].name)).parent.resolve()
+        self._remove_stale_cuda()
+        package = Path(self.get_ext_fullpath(CPU.name)).parent.resolve()
         configure = {
             "CMAKE_BUILD_TYPE": "Release",
             "CMAKE_LIBRARY_OUTPUT_DIRECTORY": package,
@@ -22,10 +41,8 @@ class CMakeBuild(build_ext):
         }
         options = [f"-D{name}={value}" for name, value in configure.items()]
         # --fresh: a cache from an earlier isolated build points at tools that pip has since deleted.
-        subprocess.run(
-            ["cmake", "--fresh", "-GNinja", f"-S{ROOT}", f"-B{self.build_temp}", *options], check=True
-        )
-        subprocess.run(["cmake", "--build", self.build_temp], check=True)
+        _cmake("--fresh", "-GNinja", f"-S{ROOT}", f"-B{self.build_temp}", *options)
+        _cmake("--build", self.build_temp)
 
 
 setup(
@@ -36,6 +53,7 @@ setup(
     ],
     package_dir={"btrkernels": "btrkernels", "btrkernels.models": "models"},
     package_data={"": ["py.typed", "*.pyi", "**/*.toml", "**/*.safetensors"]},
-    ext_modules=[Extension("btrkernels._cpu", sources=[])],
+    include_package_data=False,
+    ext_modules=[CPU, CUDA],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -82,7 +82,7 @@ class Sweep(nn.Module):
         if f"{prefix}weight" in state_dict and saved != self.skip_last:
             errors = args[-1]  # raised even with strict=False
             errors.append(
-                f"{prefix}weight was saved with skip_last={saved}, but this layer has skip_last={self.skip_last}"
+                f"{prefix}weight was saved with skip_last={saved}, but the layer has skip_last={not saved}"
             )
         else:
             super()._load_from_state_dict(state_dict, prefix, *args)
