@@ -39,7 +39,7 @@ def train(
     """
     main = this_rank().is_main_process
     console = Console(stderr=True, quiet=quiet or not main, markup=False, highlight=False, soft_wrap=True)
-    network, data, config = _assemble(recipe, network, data)
+    network, data, config = assemble(recipe, network, data)
     trainer, run = Trainer(recipe, network, data), Run(Path(out), config)
     with contextlib.ExitStack() as stack:
         start = _restore(trainer, from_main(lambda: stack.enter_context(run.opened())))
@@ -78,7 +78,7 @@ def build_network(table: dict[str, Any], data: Data) -> tuple[nn.Module, dict[st
     return network, {"name": name, **arguments}
 
 
-def _assemble(
+def assemble(
     recipe: Recipe, network: nn.Module | None, data: Data | None
 ) -> tuple[nn.Module, Data, dict[str, Any]]:
     """The network and data, from the recipe unless given, and the config that checkpoints will carry."""
