@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-
-from .pictures import resample
+from scipy import ndimage
 
 NOISE_LEVEL = 0.05  # the seabed paper's variance of speckle and Gaussian noise, and share of salt and pepper
+_PATCHES = 256
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Augmentation:
     Attributes:
         crop: the height and width of a random window.
         on_target: the share of windows that are placed to hold a labelled pixel.
+        on_clutter: the share of the other windows that are placed on a bright spot.
+        turn: a window is turned by up to this many degrees.
         zoom: each axis of a window is stretched or shrunk by up to this factor.
         gain: brightness is raised or lowered by up to this factor.
         flip: mirror either axis, each half of the time.
@@ -23,6 +25,8 @@ class Augmentation:
 
     crop: tuple[int, int] | None = None
     on_target: float = 0.5
+    on_clutter: float = 0.0
+    turn: float = 0.0
     zoom: float = 1.0
     gain: float = 1.0
     flip: bool = False
@@ -32,9 +36,7 @@ class Augmentation:
         self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.crop:
-            size = np.ceil(self.crop * self.zoom ** rng.uniform(-1, 1, 2)).astype(int)
-            image, labels = _random_window(image, labels, size, rng.random() < self.on_target, rng)
-            image, labels = resample(image, self.crop), resample(labels, self.crop)
+            image, labels = self._window(image, labels, rng)
         if self.gain != 1:
             image = image * self.gain ** rng.uniform(-1, 1)
         if self.flip:
@@ -43,6 +45,29 @@ class Augmentation:
         if self.noise:
             image = add_noise(image, rng)
         return image, labels
+
+    def _window(
+        self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        size, anchor = np.array(self.crop), self._anchor(image, labels, rng)
+        place = rng.integers(size // 4, size - size // 4)
+        corner = np.clip(anchor - place, 0, (image.shape - size).clip(0))
+        angle = np.radians(rng.uniform(-self.turn, self.turn))
+        rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        matrix = rotation * self.zoom ** rng.uniform(-1, 1, 2)
+        offset = anchor - matrix @ (anchor - corner)
+
+        def warp(pixels: np.ndarray) -> np.ndarray:
+            # The nearest pixel, because interpolation smooths speckle, and real tiles then look unfamiliar.
+            return ndimage.affine_transform(pixels, matrix, offset, self.crop, order=0, mode="reflect")
+
+        return warp(image), warp(labels)
+
+    def _anchor(self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The pixel that a window must hold."""
+        if rng.random() < self.on_target and len(labelled := np.flatnonzero(labels > 0)):
+            return np.array(np.unravel_index(rng.choice(labelled), labels.shape))
+        return _bright_spot(image, rng) if rng.random() < self.on_clutter else rng.integers(image.shape)
 
 
 def add_noise(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -58,16 +83,9 @@ def add_noise(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return noisy.clip(0, 1)
 
 
-def _random_window(
-    image: np.ndarray, labels: np.ndarray, size: np.ndarray, on_target: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    if (shortfall := (size - image.shape).clip(0)).any():
-        padding = [(0, missing) for missing in shortfall]
-        image, labels = np.pad(image, padding, "symmetric"), np.pad(labels, padding, "symmetric")
-    last = image.shape - size
-    corner = rng.integers(last + 1)
-    if on_target and len(labelled := np.flatnonzero(labels > 0)):
-        pixel = np.unravel_index(rng.choice(labelled), labels.shape)
-        corner = np.clip(pixel - rng.integers(size), 0, last)
-    window = np.s_[corner[0] : corner[0] + size[0], corner[1] : corner[1] + size[1]]
-    return image[window], labels[window]
+def _bright_spot(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The place of the brightest of some random patches: a rock, a bank or a wake, if the image has one."""
+    places = rng.integers(image.shape, size=(_PATCHES, 2))
+    rows, columns = (places[:, axis, None] + np.arange(-2, 3) for axis in range(2))
+    patches = image.take(rows[:, :, None] * image.shape[1] + columns[:, None], mode="clip")
+    return places[patches.sum(axis=(1, 2)).argmax()]

@@ -14,6 +14,7 @@ from .masks import COLOUR, MAX_CLASSES, Region, format_value, parse_value
 _EXAMPLE = "'background=0 highlight=1,255 shadow=2,#0000ff'"
 # Regions count as different in brightness when they are this many of the image's standard deviations apart.
 _DISTINCT = 0.5
+_CANVAS = 0.8  # a value on more than this share of the pixels looks like a background
 
 
 @dataclass(frozen=True)
@@ -122,20 +123,25 @@ def _backgrounds(
 ) -> set[int]:
     """Black, or else the value that fills the masks, such as the white of a drawing program's canvas."""
     commonest = max(pixels, key=pixels.__getitem__)
-    canvas = commonest >= MAX_CLASSES and pixels[commonest] > 0.8 * sum(pixels.values())
+    canvas = commonest >= MAX_CLASSES and pixels[commonest] > _CANVAS * sum(pixels.values())
     backgrounds = {commonest if canvas or 0 not in pixels else 0}
-    # Masks that share no background with the rest bring their own.
-    apart = [(p, s) for p, s in zip(paths, surveys, strict=True) if len(s) > 1 and not backgrounds & s.keys()]
-    for path, survey in apart:
-        own = max(survey, key=lambda value: survey[value].pixels)
-        if survey[own].pixels < 0.5 * sum(region.pixels for region in survey.values()):
+    shares = [
+        {value: r.pixels / sum(r.pixels for r in s.values()) for value, r in s.items()} for s in surveys
+    ]
+    usual = {value: np.median([share[value] for share in shares if value in share]) for value in pixels}
+    for path, share in zip(paths, shares, strict=True):
+        filling = max(share, key=share.__getitem__)
+        if len(share) == 1 or filling in backgrounds:
             continue
-        if any(own in other and backgrounds & other.keys() - {own} for other in surveys):
+        if share[filling] > _CANVAS and usual[filling] < 1 - _CANVAS:
             raise ValueError(
-                f"{path}: the value {format_value(own)} fills this mask as a background would, but marks a "
-                f"class in others. Recolour it, or state the classes, as in --classes {_EXAMPLE}."
+                f"{path}: the value {format_value(filling)} fills this mask as a background would, but marks "
+                f"a class in others. Recolour it, or state the classes, as in --classes {_EXAMPLE}."
             )
-        backgrounds.add(own)
+        if (
+            usual[filling] > 0.5 and not backgrounds & share.keys()
+        ):  # an encoding with a background of its own
+            backgrounds.add(filling)
     return backgrounds
 
 

@@ -1,6 +1,9 @@
 """Data folders: `images/` and `masks/` with matching names, or a folder of such folders."""
 
+import re
+import unicodedata
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +12,8 @@ import numpy as np
 from .classes import ClassMap, infer_classes
 from .masks import format_value, read_values, refuse_blends, survey_mask
 from .pictures import SUFFIXES, read_image
+
+_MASK_SUFFIX = re.compile(r"[-_. ]mask$")
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ def read_folder(
     With `other_encodings`, the masks may mark the given classes by other values, if those can be told apart.
     A fault is a ValueError that names the file.
     """
-    pairs = [(folder.absolute().name, *pair) for folder in _groups(root) for pair in _pair(folder)]
+    pairs = [(group, *pair) for group, folder in _groups(root).items() for pair in _pair(folder)]
     samples, surveys = [], []
     for group, image, mask in pairs:
         pixels = read_image(image)
@@ -77,27 +82,30 @@ def _subfolder(folder: Path, name: str) -> Path | None:
     return next((path for path in _visible(folder) if path.name.casefold() == name and path.is_dir()), None)
 
 
-def _groups(root: Path) -> list[Path]:
+def _groups(root: Path) -> dict[str, Path]:
     if not root.is_dir():
         raise ValueError(f"{root}: no such folder")
 
     def holds_data(folder: Path) -> bool:
         return folder.is_dir() and any(_subfolder(folder, name) for name in ("images", "masks"))
 
-    groups = [root] if holds_data(root) else list(filter(holds_data, _visible(root)))
+    if holds_data(root):
+        return {root.resolve().name: root}
+    groups = {folder.name: folder for folder in _visible(root) if holds_data(folder)}
     if not groups:
         raise ValueError(f"{root}: found no images/ and masks/ folders, here or one level down")
     return groups
 
 
-def _pictures(folder: Path, name: str) -> dict[str, Path]:
-    """The pictures in `folder/name`, by stem in lower case."""
+def _pictures(folder: Path, name: str, stems: Container[str] | None = None) -> dict[str, Path]:
+    """The pictures in `folder/name`, by stem in lower case. "a_mask" is "a", if `stems` lacks the former."""
     subfolder = _subfolder(folder, name)
     if subfolder is None:
         raise ValueError(f"{folder}: has no {name}/ folder")
     by_stem = defaultdict(list)
     for path in pictures_in(subfolder):
-        by_stem[path.stem.casefold()].append(path)
+        stem = unicodedata.normalize("NFC", path.stem.casefold())
+        by_stem[stem if stems is None or stem in stems else _MASK_SUFFIX.sub("", stem)].append(path)
     for first, *others in by_stem.values():
         if others:
             raise ValueError(f"{first}: {others[0].name} has the same name, so they cannot both be paired")
@@ -105,7 +113,8 @@ def _pictures(folder: Path, name: str) -> dict[str, Path]:
 
 
 def _pair(folder: Path) -> list[tuple[Path, Path]]:
-    images, masks = _pictures(folder, "images"), _pictures(folder, "masks")
+    images = _pictures(folder, "images")
+    masks = _pictures(folder, "masks", images)
     for files, partners, partner in ((images, masks, "mask"), (masks, images, "image")):
         if lone := [path for stem, path in files.items() if stem not in partners]:
             more = f" (nor for {len(lone) - 1} more)" if len(lone) > 1 else ""

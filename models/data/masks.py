@@ -15,6 +15,7 @@ from .pictures import is_grey, open_picture
 
 COLOUR = 1 << 24
 MAX_CLASSES = 32
+_RINGING = 8  # levels by which a good JPEG misses a flat colour
 
 
 def format_value(value: int) -> str:
@@ -30,6 +31,12 @@ def _pack(colours: np.ndarray) -> np.ndarray:
     """Red is the low byte, so that values sort as red, green, blue, and as the PASCAL VOC palette does."""
     red, green, blue = (colours[..., channel].astype(np.int32) for channel in range(3))
     return np.where((red == green) & (red == blue), red, COLOUR | blue << 16 | green << 8 | red)
+
+
+def _unpack(values: np.ndarray) -> np.ndarray:
+    """Red, green and blue along a new last axis."""
+    values = values[..., None]
+    return np.where(values < COLOUR, values, values >> np.array([0, 8, 16], np.int32) & 255)
 
 
 def _smeared(path: Path, evidence: str) -> ValueError:
@@ -67,7 +74,7 @@ class Region:
 
     pixels: int
     brightness: float  # the image's mean there, in standard deviations from the whole image's mean
-    solid: bool  # somewhere at least two pixels thick
+    solid: bool  # largely at least two pixels thick
     palette_index: int | None
 
 
@@ -92,20 +99,20 @@ def survey_mask(path: Path, image: np.ndarray) -> dict[int, Region]:
     regions = {}
     for value in map(int, distinct):
         inside = values == value
-        pairs = inside[1:] & inside[:-1]
+        pixels, pairs = np.count_nonzero(inside), inside[1:] & inside[:-1]
         regions[value] = Region(
-            pixels=np.count_nonzero(inside),
+            pixels=pixels,
             brightness=float((image[inside].mean() - mean) / deviation),
-            solid=bool((pairs[:, 1:] & pairs[:, :-1]).any()),
+            solid=bool(4 * np.count_nonzero(pairs[:, 1:] & pairs[:, :-1]) >= pixels),
             palette_index=places.get(value),
         )
     return regions
 
 
 def refuse_blends(paths: Sequence[Path], surveys: Sequence[dict[int, Region]]) -> None:
-    """Refuses a value that is a hairline in every mask and mostly a step between its neighbours.
+    """Refuses a value that is a hairline in every mask, if it is a step between others or all but equals one.
 
-    A thin class, such as a track, is no such step. Class indices are exempt: 1 may well lie between 0 and 2.
+    A thin class, such as a track, is neither. Class indices are exempt: 1 may well lie between 0 and 2.
     """
     solid = {value for survey in surveys for value, region in survey.items() if region.solid}
     for path, survey in zip(paths, surveys, strict=True):
@@ -113,8 +120,13 @@ def refuse_blends(paths: Sequence[Path], surveys: Sequence[dict[int, Region]]) -
         if not hairlines or len(survey) < 3 or max(survey) < MAX_CLASSES:
             continue
         values = read_values(path).astype(np.int32)
-        level = np.where(values < COLOUR, 3 * values, sum(values >> shift & 255 for shift in (0, 8, 16)))
+        level = _unpack(values).sum(axis=-1)
         step = (ndimage.minimum_filter(level, 3) < level) & (level < ndimage.maximum_filter(level, 3))
         for value in sorted(hairlines):
             if step[values == value].mean() > 0.5:
                 raise _smeared(path, f"the value {format_value(value)} occurs only along edges")
+            others = _unpack(np.array(list(survey.keys() - {value})))
+            if value >= MAX_CLASSES and abs(others - _unpack(np.array(value))).max(axis=-1).min() <= _RINGING:
+                raise _smeared(
+                    path, f"the value {format_value(value)} is a speck that all but equals another"
+                )

@@ -18,6 +18,7 @@ from .splits import cross_validation, recording_of
 from .targets import crops_around_targets
 
 FOLDS = 4
+Share = Annotated[float, Field(ge=0, le=1)]
 Factor = Annotated[float, Field(ge=1, le=10)]
 
 
@@ -34,7 +35,9 @@ def folder(
     resize: PositiveInt | None = None,
     normalize: bool = False,
     crop: tuple[PositiveInt, PositiveInt] | None = None,
-    on_target: Annotated[float, Field(ge=0, le=1)] = 0.5,
+    on_target: Share = 0.5,
+    on_clutter: Share = 0.0,
+    turn: Annotated[float, Field(ge=0, le=180)] = 0.0,
     zoom: Factor = 1.0,
     gain: Factor = 1.0,
     flip: bool = False,
@@ -53,8 +56,8 @@ def folder(
         raise ValueError("this recipe trains on a folder of images and masks: give --data DIR")
     if fold > folds:
         raise ValueError(f"recipe: data.fold = {fold}, but there are only {folds} folds")
-    if zoom != 1 and crop is None:
-        raise ValueError("recipe: data.zoom needs data.crop")
+    if (zoom != 1 or turn or on_clutter) and crop is None:
+        raise ValueError("recipe: data.zoom, data.turn and data.on_clutter need data.crop")
     samples, mapping = read_folder(path, ClassMap.parse(classes) if classes else None)
     if around_targets:
         samples = list(crops_around_targets(samples, mapping))
@@ -66,7 +69,7 @@ def folder(
         [s for s in part if group in (None, s.group)] for part in (chosen.train, chosen.validation)
     )
     preparation = Preparation(resize, normalize)
-    augmentation = Augmentation(crop, on_target, zoom, gain, flip, noise)
+    augmentation = Augmentation(crop, on_target, on_clutter, turn, zoom, gain, flip, noise)
     seen = train + validation
     return Data(
         train=SegmentationDataset(train, mapping, preparation, augmentation, seed),
