@@ -8,10 +8,13 @@ from .extras import install_advice
 _EXPORTS = {
     "Data": "training.data",
     "DeepLabV3Plus": "networks.deeplab",
+    "Detector": "tracking.detection",
     "UNet": "networks.unet",
     "evaluate": "training.evaluation",
     "load_checkpoint": "training.checkpoint",
     "load_recipe": "training.recipe",
+    "read_record": "tracking.reading",
+    "track": "tracking.pipeline",
     "train": "training.loop",
 }
 __all__ = list(_EXPORTS)

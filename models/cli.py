@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from .commands import evaluate, segment, simulate_sidescan, study, train
+from .commands import evaluate, segment, simulate_btr, simulate_sidescan, study, track, train
 from .extras import install_advice
 
 app = typer.Typer(
@@ -18,8 +18,10 @@ simulate = typer.Typer(help="Write a labelled, simulated data set.", no_args_is_
 
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(track.track)
 app.command()(segment.segment)
 app.command()(study.study)
+simulate.command("btr")(simulate_btr.btr)
 simulate.command("sidescan")(simulate_sidescan.sidescan)
 app.add_typer(simulate, name="simulate")
 

@@ -1,1 +1,1 @@
-"""Bearing-time records: simulating them, reading them, and finding their tracks."""
+"""Simulated bearing-time records, and the scale on which the tracker reads any record."""

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.special import ndtri
 
+NORMAL_SCORES = "normal scores"  # in the checkpoint of a network that reads them
+
 
 def level_scores(counts: np.ndarray) -> np.ndarray:
     """For rising levels seen `counts` times, the mean of a standard normal over each level's share of ranks.

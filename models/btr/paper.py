@@ -134,12 +134,15 @@ class PaperRecords:
     def __len__(self) -> int:
         return PAPER_SETS[self.name].sizes[SPLITS.index(self.split)]
 
+    def case(self, index: int) -> Case:
+        cases = PAPER_SETS[self.name].cases
+        return cases[index % len(cases)]
+
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         if not 0 <= index < len(self):
             raise IndexError(f"{self.name} has {len(self)} {self.split} records, so no record {index}")
         stream = (list(PAPER_SETS).index(self.name), SPLITS.index(self.split), index)
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=stream))
-        cases = PAPER_SETS[self.name].cases
         columns = target_columns(rng)
         window = window_on_target(rng, columns, *self.crop) if self.crop else Window()
-        return render(rng, columns, cases[index % len(cases)], window)
+        return render(rng, columns, self.case(index), window)

@@ -3,6 +3,7 @@
 from pydantic import NonNegativeInt, PositiveInt
 
 from ..btr.datasets import PaperDataset, WideDataset
+from ..btr.normalise import NORMAL_SCORES
 from .data import Data, first
 
 Size = tuple[PositiveInt, PositiveInt]
@@ -31,4 +32,4 @@ def wide(crop: Size = (192, 128), seed: NonNegativeInt = 0) -> Data:
     """The wide simulation of bearing-time records that the shipped tracker learns from."""
     sizes = {"train": 2_000_000, "validation": 300, "test": 1_000}
     splits = (WideDataset(split, size, seed=seed, crop=crop) for split, size in sizes.items())
-    return Data(*splits, metadata={"input": "normal scores"})
+    return Data(*splits, metadata={"input": NORMAL_SCORES})

@@ -1,0 +1,54 @@
+"""Bearings and times that were saved as numbers around a record."""
+
+import logging
+
+import numpy as np
+
+from .record import MIN_SIDE
+
+log = logging.getLogger(__name__)
+
+_MOST_AXES = 8  # an index, and a date and time in separate columns
+
+
+def _is_axis(values: np.ndarray) -> bool:
+    """Whether `values` advance one way, as data never does. A circle or a clock may start again."""
+    steps = np.diff(values[np.isfinite(values)].astype(float))
+    if len(steps) < max(MIN_SIDE - 1, len(values) / 2):
+        return False
+    forward, backward = sorted([np.sum(steps > 0), np.sum(steps < 0)], reverse=True)
+    if forward >= len(steps) / 20 + 4 and not backward:  # a coarse clock repeats its values
+        return bool(forward > len(steps) / 2 or np.ptp(np.diff(np.flatnonzero(steps))) <= 1)
+    # Going back to the start is one leap over about the whole range.
+    along = steps * np.sign(np.median(steps))
+    leaps = -along[along <= 0]
+    return bool(10 * len(leaps) < len(steps) and (leaps > np.ptp(values[np.isfinite(values)]) / 2).all())
+
+
+def _leading_axes(table: np.ndarray) -> int:
+    """How many of the first rows are axes. The year and month before a clock's fields count with them."""
+    count = 0
+    for index, row in enumerate(table[: min(_MOST_AXES, len(table) - MIN_SIDE)]):
+        if _is_axis(row[1:]):  # the corner belongs to neither axis
+            count = index + 1
+        elif np.count_nonzero(np.diff(row[1:][np.isfinite(row[1:])])) > len(row) / 20:
+            break
+    return count
+
+
+def without_margins(table: np.ndarray, name: str) -> np.ndarray:
+    """A view of `table` without its header rows, its time columns, and the column of a trailing separator."""
+    if np.isnan(table[:, -1]).all() and not np.isnan(table[:, -2]).all():
+        table = table[:, :-1]
+    left, right = _leading_axes(table.T), _leading_axes(table.T[::-1])
+    table = table[:, left : table.shape[1] - right]
+    top = _leading_axes(table)
+    if top:
+        log.warning(
+            "%s: left out a header row that runs from %g to %g. It does not set --bearings",
+            name,
+            *table[top - 1, [0, -1]],
+        )
+    if left + right:
+        log.warning("%s: left out %d time column(s). They do not set --seconds-per-row", name, left + right)
+    return table[top:]

@@ -1,0 +1,69 @@
+"""The one call from a record to its tracks."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .axes import Axes, TimeDirection, time_downward
+from .detection import Detector, shipped_detector
+from .linking import link
+from .peaks import Peaks, two_nearest
+from .record import MAX_COLUMNS, as_record
+from .refinement import refine
+from .tracks import Track, Tracks
+
+_OPEN_PERIOD = 4 * MAX_COLUMNS  # a sector is part of a circle so large that its ends never meet
+
+
+def track(
+    record: ArrayLike,
+    *,
+    bearings: tuple[float, float] | None = None,
+    seconds_per_row: float = 1.0,
+    time: TimeDirection = "down",
+    model: Detector | str | Path | None = None,
+) -> Tracks:
+    """Find the tracks in a bearing-time record.
+
+    Args:
+        record: a 2-D array in which targets are high, on any scale. NaN and ±inf mark lost data.
+        bearings: the centres of the first and last beam, in degrees. Default: the full circle from -180°.
+        time: the direction in which time runs through `record`.
+        model: a run's folder, a checkpoint, or a `Detector` loaded from one. Default: the shipped tracker.
+    """
+    record = as_record(record)
+    values = time_downward(record, time)
+    if values.shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"{values.shape[1]:,} bearings are more than the limit of {MAX_COLUMNS:,}: does time run across?"
+        )
+    axes = Axes.of(values.shape[1], bearings, seconds_per_row)
+    detector = model if isinstance(model, Detector) else Detector(model) if model else shipped_detector()
+    values, wrap, period = values[:, : axes.circle], axes.circle is not None, axes.circle or _OPEN_PERIOD
+    width = values.shape[1]
+
+    rough = link(detector(values, wrap), period, _live_rows(values))
+    mask = np.zeros(record.shape, bool)
+    marks, tracks = time_downward(mask, time), []
+    for number, (peaks, clearance) in enumerate(zip(rough, _clearances(rough, period), strict=True), 1):
+        fitted = np.array(refine(values, wrap, peaks, clearance))
+        fitted = (fitted + 0.5) % width - 0.5 if wrap else fitted.clip(0, width - 1)
+        marks[peaks.rows, np.rint(fitted).astype(int) % width] = True
+        times, columns = peaks.rows * float(seconds_per_row), fitted[0]
+        tracks.append(Track(number, times, axes.degrees(columns), peaks.strengths, peaks.rows, columns))
+    marks[:, width:] = marks[:, :1]  # a last column that repeats the first
+    return Tracks(tuple(tracks), mask, axes)
+
+
+def _live_rows(values: np.ndarray) -> np.ndarray:
+    """A lost ping is one value throughout, be it NaN, -inf or black."""
+    return np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
+
+
+def _clearances(tracks: list[Peaks], period: float) -> list[np.ndarray]:
+    if not tracks:
+        return []
+    points = Peaks.joined(tracks)
+    (_, distances), _ = two_nearest(points, points.rows, points.columns, period)
+    return np.split(distances, np.cumsum([len(peaks) for peaks in tracks])[:-1])

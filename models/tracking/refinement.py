@@ -1,0 +1,94 @@
+"""From a track's rough columns to sub-pixel ones, by going back to the record along it.
+
+The network weighs a few dozen rows at once. Here one curve is fitted through hundreds of rows' likelihoods,
+by expectation propagation.
+"""
+
+import numpy as np
+from scipy.special import ndtr
+
+from .likelihood import STRIP, P, beam_width, bell, row_likelihoods
+from .peaks import Peaks
+from .smoothing import smooth
+
+_PIXELS = np.arange(-3, 4)  # the columns that a track may be moved by
+_SPLIT = 3  # cells per pixel
+_EDGES = np.linspace(_PIXELS[0] - 0.5, _PIXELS[-1] + 0.5, len(_PIXELS) * _SPLIT + 1)
+_CELLS = (_EDGES[1:] + _EDGES[:-1]) / 2
+_SHORTEST = 40  # rows that are worth a fit
+_WINDOW = 1000  # rows fitted at once
+_CONTEXT = 60  # more rows on each side of a window
+_DOUBT = 0.1  # a second pixel is marked from this chance up, which is best for F3
+
+
+def refine(
+    record: np.ndarray, wrap: bool, track: Peaks, clearance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The track's columns, and in each row the runner-up to the nearest pixel (that pixel, if it has none).
+
+    `clearance` is the distance to the nearest other track in each row.
+    """
+    columns, runners_up = track.columns.copy(), np.rint(track.columns)
+    breaks = np.flatnonzero(np.diff(track.rows) > 1) + 1
+    for run in np.split(np.arange(len(track)), breaks):
+        if len(run) < _SHORTEST:
+            continue
+        for kept in np.array_split(run, -(-len(run) // _WINDOW)):
+            seen = slice(max(kept[0] - _CONTEXT, run[0]), min(kept[-1] + _CONTEXT, run[-1]) + 1)
+            fitted = _fit(_strip(record, wrap, track[seen]), track[seen], clearance[seen])
+            columns[kept], runners_up[kept] = (values[kept - seen.start] for values in fitted)
+    return columns, runners_up
+
+
+def _strip(record: np.ndarray, wrap: bool, track: Peaks) -> np.ndarray:
+    width = record.shape[1]
+    columns = np.rint(track.columns).astype(int)[:, None] + STRIP
+    strip = record[track.rows[:, None], columns % width].astype(float)
+    return strip if wrap else np.where((columns >= 0) & (columns < width), strip, np.nan)
+
+
+def _tilt(likelihood: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each cell's mass under a Gaussian times `likelihood`, and two derivatives of the log of their sum."""
+    deviation = np.sqrt(variance)
+    edges = ((_EDGES - mean[:, None]) / deviation[:, None]).clip(-9, 9)
+    density = np.exp(-0.5 * edges**2) / np.sqrt(2 * np.pi)
+    mass = np.diff(ndtr(edges)) * likelihood + 1e-12
+    first, second = (-(np.diff(x) * likelihood).sum(1) / mass.sum(1) for x in (density, edges * density))
+    return mass, first / deviation, (second - first**2) / variance
+
+
+def _fit(strip: np.ndarray, rough: Peaks, clearance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    centre = np.rint(rough.columns)
+    mean, variance = rough.columns - centre, P["rough"] + rough.spreads**2
+    prior = bell(_CELLS - mean[:, None], np.sqrt(variance)[:, None])
+    width = beam_width(strip)
+    # Beside another track the pixels pull towards it, and the network knows better.
+    clear = clearance > P["crowd"] * width + 2
+    likelihood = prior.copy()
+    if clear.sum() >= _SHORTEST:
+        likelihood[clear] = row_likelihoods(
+            strip[clear], width, _CELLS, (prior / prior.sum(1)[:, None])[clear]
+        )
+    likelihood = likelihood / likelihood.max(1, keepdims=True) + P["floor"]
+
+    # Some records draw each detection on a whole column. Their steps then say where the curve runs.
+    snapped = likelihood[:, _SPLIT // 2 :: _SPLIT].repeat(_SPLIT, 1)
+    if P["snap"]:
+        likelihood = snapped
+    likelihood = max(likelihood, snapped, key=lambda x: np.log(_tilt(x, mean, variance)[0].sum(1)).sum())
+    shift = centre - centre.mean()
+    for _ in range(P["it"]):
+        _, slope, bend = _tilt(likelihood, mean, variance)
+        weights = np.maximum(-bend / np.maximum(1 + bend * variance, 0.1), P["wmin"])
+        values = mean + slope * (1 / weights + variance)
+        curve, spread = smooth(values + shift, weights)
+        curve -= shift
+        # What the other rows say of each row, so that its own pixels are not counted twice.
+        variance = spread / np.maximum(1 - weights * spread, 0.3)
+        mean = curve + (variance / spread - 1) * (curve - values)
+
+    chances = _tilt(likelihood, mean, variance * P["vs"])[0].reshape(len(rough), -1, _SPLIT).sum(2)
+    second, best = chances.argsort(1)[:, -2:].T
+    doubtful = chances[np.arange(len(rough)), second] > _DOUBT * chances.sum(1)
+    curve = curve.clip(_PIXELS[best] - 0.49, _PIXELS[best] + 0.49)
+    return centre + curve, centre + _PIXELS[np.where(doubtful, second, best)]
