@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -41,6 +41,22 @@ def _scripted_loop() -> Callable[..., Tensor]:
         return torch.jit.script(_loop)
 
 
+def _scan(
+    band: Tensor, incoming: Tensor, updated: Tensor, reads: Tensor, matrix: Tensor, bias: Tensor, centre: int
+) -> Tensor:
+    """`_loop` for the exporter that is built on `torch.export`."""
+    from torch._higher_order_ops.scan import scan_op  # `scan` itself would start the compiler
+
+    def dense(band: Tensor) -> Tensor:  # the carry must keep its strides, even along an axis of size 1
+        return band.clone(memory_format=torch.contiguous_format)
+
+    def step(*operands: Tensor) -> tuple[Tensor, Tensor]:
+        band, y = partial(_step, centre=centre)(*operands)
+        return dense(band), y
+
+    return scan_op(step, [dense(band)], [incoming, updated], (reads, matrix, bias))[1]
+
+
 def sweep(
     x: Tensor, weight: Tensor, direction: str, bias: Tensor | None, kernel: str, wrap: bool, skip_last: bool
 ) -> Tensor:
@@ -67,11 +83,7 @@ def sweep(
     bias = weight.new_zeros(weight.shape[0]) if bias is None else bias.detach()
     fixed = reads.flatten(), weight.detach().permute(2, 1, 0).flatten(0, 1), bias
 
-    if torch.jit.is_tracing():
-        y = _scripted_loop()(band, incoming, updated, *fixed, behind)
-    else:
-        from torch._higher_order_ops.scan import scan_op  # `scan` itself would start the compiler
-
-        _, y = scan_op(lambda *args: _step(*args, behind), [band.contiguous()], [incoming, updated], fixed)
+    loop = _scripted_loop() if torch.jit.is_tracing() else _scan
+    y = loop(band, incoming, updated, *fixed, behind)
     y = y.flip(0) if stencil.reverse else y
     return y.permute(1, 3, 0, 2) if stencil.axis == 2 else y.permute(1, 3, 2, 0)

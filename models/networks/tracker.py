@@ -91,7 +91,7 @@ class Tracker(nn.Module):
             x = x[..., torch.arange(-margin, width + margin + -width % STRIDE[1], device=x.device) % width]
         x = F.pad(x, (0, -x.shape[3] % STRIDE[1], 0, -height % STRIDE[0]))
         # Four columns of the record and of its contrast make eight channels.
-        quads = [plane.reshape(len(x), x.shape[2], -1, 4) for plane in (x, _contrast(x))]
+        quads = [plane.reshape(x.shape[0], x.shape[2], -1, 4) for plane in (x, _contrast(x))]
         rows = self.rows(torch.cat(quads, 3).permute(0, 3, 1, 2))
         cells = self.cells(rows)
         cells = cells + self.surroundings(cells)

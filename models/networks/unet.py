@@ -51,7 +51,7 @@ class UNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]
         padding = (0, -width % self.stride, 0, -height % self.stride)
-        x = self.encoder[0](F.pad(images, padding, "replicate") if any(padding) else images)
+        x = self.encoder[0](F.pad(images, padding, "replicate"))
         skips = []
         for block in self.encoder[1:]:
             skips.append(x)
