@@ -53,12 +53,16 @@ def _loss(input: Tensor, target: Tensor, terms: LossTerms) -> Any:
 
 
 class Cpu(Backend):
-    """`transform` fixes the DFT size of line kernels (0 for none), which is otherwise planned per shape."""
+    """`transform` fixes the DFT size of line kernels (0 for none), and `period` how many slices share an X
+    kernel's products. Both are otherwise planned per shape."""
 
     def __init__(
-        self, instruction_set: str = next(iter(INSTRUCTION_SETS)), transform: int | None = None
+        self,
+        instruction_set: str = next(iter(INSTRUCTION_SETS)),
+        transform: int | None = None,
+        period: int | None = None,
     ) -> None:
-        self.instruction_set, self.transform = instruction_set, transform
+        self.instruction_set, self.transform, self.period = instruction_set, transform, period
         self.kernels = INSTRUCTION_SETS[instruction_set]
 
     def refusal(self, work: Workload) -> str | None:
@@ -68,11 +72,11 @@ class Cpu(Backend):
 
     def _geometry(self, shape: tuple[int, ...], stencil: Stencil) -> Any:
         flags = stencil.axis == 2, stencil.reverse, stencil.wrap, stencil.skip_last
-        return _cpu.Sweep(*shape, *flags, stencil.taps, torch.get_num_threads(), self.transform)
+        return _cpu.Sweep(*shape, *flags, stencil.taps, torch.get_num_threads(), self.transform, self.period)
 
     def plan(self, shape: tuple[int, ...], stencil: Stencil) -> dict[str, int]:
-        """How a sweep of this shape is computed: its DFT size (0 for none) and its grid of threads."""
-        names = "transform", "row_groups", "channel_groups"
+        """How a sweep of this shape is computed: its DFT size, its period and its grid of threads."""
+        names = "transform", "period", "row_groups", "channel_groups"
         return dict(zip(names, self.kernels.plan(self._geometry(shape, stencil)), strict=True))
 
     def _run(self, kernel: Any, stencil: Stencil, first: Tensor, *others: Tensor | None) -> None:

@@ -20,15 +20,17 @@ struct Sweep {
     bool vertical, reverse, wrap, skip_last;
     std::vector<Tap> taps;
     int threads;
-    std::optional<int> transform;  // overrides the planner: a DFT size, or 0 for direct products
+    std::optional<int> transform, period;  // these override the planner
 
     Index slices() const { return vertical ? height : width; }
     Index length() const { return vertical ? width : height; }
 };
 
-// How a sweep is computed: the size of the DFT along each slice (0: none), and the grid of threads.
+// How a sweep is computed.
 struct Plan {
-    int transform, row_groups, channel_groups;
+    int transform;  // the size of the DFT along each slice, or 0 for none
+    int period;     // how many slices share products along diagonals
+    int row_groups, channel_groups;  // the grid of threads
 };
 
 enum class Type { Bool, Uint8, Int8, Int16, Int32, Int64, Float16, Bfloat16, Float32, Float64 };

@@ -26,8 +26,8 @@ Planes to_planes(const PlanesTuple& planes) {
 
 Sweep make_sweep(Index batch, Index channels, Index height, Index width, bool vertical, bool reverse, bool wrap,
                  bool skip_last, const std::vector<std::pair<Index, Index>>& taps, int threads,
-                 std::optional<int> transform) {
-    Sweep sweep{batch, channels, height, width, vertical, reverse, wrap, skip_last, {}, threads, transform};
+                 std::optional<int> transform, std::optional<int> period) {
+    Sweep sweep{batch, channels, height, width, vertical, reverse, wrap, skip_last, {}, threads, transform, period};
     for (const auto& [lag, shift] : taps) sweep.taps.push_back({lag, shift});
     return sweep;
 }
@@ -64,7 +64,7 @@ PYBIND11_MODULE(_cpu, module) {
         .def("plan",
              [](const Kernels& k, const Sweep& s) {
                  const Plan plan = k.plan(s);
-                 return std::tuple(plan.transform, plan.row_groups, plan.channel_groups);
+                 return std::tuple(plan.transform, plan.period, plan.row_groups, plan.channel_groups);
              })
         .def(
             "sweep",

@@ -111,6 +111,7 @@ void forward_dft(const Vec* __restrict signal, Vec* __restrict pairs, Index stri
     analyse<N, 1>(signal, spectrum);
     spectrum.im[0] = spectrum.re[N / 2];
     BTR_UNROLL for (int k = 0; k < N / 2; ++k) {
+        for (int i = 0; i < 2 + WithSums; ++i) prefetch<1>(pairs + k * stride + 2 + WithSums + i);
         pairs[k * stride] = spectrum.re[k];
         pairs[k * stride + 1] = spectrum.im[k];
         if constexpr (WithSums) pairs[k * stride + 2] = spectrum.re[k] + spectrum.im[k];
@@ -121,6 +122,7 @@ template <int N>
 void inverse_dft(const Vec* __restrict pairs, Index stride, Vec* __restrict signal) {
     HalfSpectrum<N> spectrum;
     BTR_UNROLL for (int k = 0; k < N / 2; ++k) {
+        for (int i = 0; i < 2; ++i) prefetch<1>(pairs + k * stride + 2 + i);
         spectrum.re[k] = pairs[k * stride];
         spectrum.im[k] = pairs[k * stride + 1];
     }

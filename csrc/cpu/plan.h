@@ -8,7 +8,7 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "slices.h"
+#include "schedule.h"
 
 namespace btr::BTR_ISA {
 
@@ -16,29 +16,52 @@ constexpr double kPrivateCacheBytes = 900e3, kSharedCacheBytes = 24e6;
 constexpr double kSharedCacheBytesPerCycle = 20, kMemoryBytesPerCycle = 7;
 constexpr double kBarrierCycles = 2000, kForkCycles = 12000;
 constexpr double kTransformCycles = 3.5;  // per vector into or out of a DFT
-constexpr double kCopyCycles = 2;
+constexpr double kCopyCycles = 1.5;
+constexpr double kExchangeCycles = 70;  // per cache line that another core has just written
 
 // How many tiles one pass over the weights serves: few while those are small, so that all stays in cache.
 inline Index tiles_per_pass(Index channels, int transform) {
-    return !transform ? (channels <= 256 ? 48 : 96) : channels <= 32 ? 8 : channels <= 64 ? 16 : 32;
+    return !transform ? 96 : channels <= 32 ? 8 : channels <= 64 ? 16 : 32;
 }
+
+// What a schedule asks for at each place, on average.
+struct Workload {
+    double products = 0, copies = 0, matrices;
+
+    Workload(const Sweep& s, int period) {
+        const Schedule schedule(s.taps, period);
+        matrices = double(s.taps.size() + schedule.sums.size());
+        for (const auto& groups : schedule.phases) {
+            for (const Group& group : groups) {
+                const double weight = (1 + double(group.reach()) / double(s.length())) / period;
+                products += weight * double(group.terms.size());
+                copies += weight * double(group.reach() ? 2 * group.delays.size() : 0);
+                for (const Term& term : group.terms) copies += weight * double(1 + term.reads.size());
+            }
+        }
+    }
+};
 
 // The work of one thread, in cycles.
 struct Costs {
-    double per_tile;       // products and transforms
-    double per_pass;       // streaming the thread's share of the weights
-    double setting_up;     // making or unmaking that share
+    double per_tile;    // products and transforms
+    double per_pass;    // streaming the thread's share of the weights
+    double exchange;    // reading the other channel groups' part of one place
+    double setting_up;  // making or unmaking that share
+    double matrices;
 
-    Costs(const Sweep& s, int transform, int channel_groups) {
-        const double taps = double(s.taps.size()), vectors = double(ceil_div(s.channels, kLanes));
+    Costs(const Sweep& s, const Workload& work, int transform, int channel_groups) {
+        const double vectors = double(ceil_div(s.channels, kLanes));
         const double own = std::min(vectors, double(ceil_div(ceil_div(s.channels, kMaskBits), channel_groups) * kVectorsPerWord));
-        const double matrices = transform ? transform : taps, columns = own * double(s.channels);
+        const double columns = own * double(s.channels), matrix_bytes = columns * sizeof(Vec);
+        matrices = transform ? transform : work.matrices;
         per_tile = transform ? transform * (0.75 * columns + kTransformCycles * (vectors + own))
-                             : taps * (0.5 * columns + kCopyCycles * (vectors + own / 2));
-        const double bytes = matrices * columns * sizeof(Vec);
-        const bool in_memory = bytes * channel_groups > kSharedCacheBytes;
-        per_pass = bytes < kPrivateCacheBytes ? bytes / 128 : bytes / (in_memory ? kMemoryBytesPerCycle : kSharedCacheBytesPerCycle);
-        setting_up = transform * columns * kTransformCycles + 2 * per_pass * (in_memory ? 3 : 1);
+                             : work.products * 0.5 * columns + work.copies * kCopyCycles * vectors;
+        const bool in_memory = matrices * matrix_bytes * channel_groups > kSharedCacheBytes;
+        const double rate = matrices * matrix_bytes < kPrivateCacheBytes ? 128 : in_memory ? kMemoryBytesPerCycle : kSharedCacheBytesPerCycle;
+        per_pass = (transform ? transform : work.products) * matrix_bytes / rate;
+        exchange = (vectors - own) * sizeof(Vec) / 64 * kExchangeCycles;
+        setting_up = matrices * (columns * kTransformCycles + (in_memory ? 6 : 2) * matrix_bytes / rate);
     }
 };
 
@@ -46,21 +69,30 @@ template <class Cycles>
 Plan cheapest_plan(const Sweep& s, Cycles cycles) {
     Plan best{};
     double fewest = INFINITY;
-    // Narrow layers gain nothing from a DFT, and direct products keep their small sums exact.
-    const bool line = is_line(s.taps), worthwhile = s.channels >= 8 || s.transform;
-    for (int transform = 0; transform <= kLargestTransform; transform += transform ? kTransformStep : kSmallestTransform) {
-        if (transform && !(line && worthwhile && transform >= Index(s.taps.size()))) continue;
-        if (s.transform.value_or(transform) != transform) continue;
+    const auto consider = [&](const Workload& work, int transform, int period) {
+        if (s.transform.value_or(transform) != transform || s.period.value_or(period) != period) return;
         for (int groups = 1; groups <= std::min<Index>(s.threads, ceil_div(s.channels, kMaskBits)); ++groups) {
-            const Costs costs(s, transform, groups);
+            const Costs costs(s, work, transform, groups);
             for (int row_groups = 1; row_groups * groups <= s.threads; ++row_groups) {
-                const Plan plan{transform, row_groups, groups};
+                const Plan plan{transform, period, row_groups, groups};
                 const double total = cycles(plan, costs) + (row_groups * groups > 1) * kForkCycles;
                 if (total < fewest) fewest = total, best = plan;
             }
         }
+    };
+    const Workload direct(s, 1);
+    consider(direct, 0, 1);
+    // Narrow layers gain nothing from fewer products, and direct ones keep their small sums exact.
+    if (s.channels >= 8 || s.transform || s.period) {
+        if (is_line(s.taps)) {
+            for (int size = kSmallestTransform; size <= kLargestTransform; size += kTransformStep) {
+                if (size >= Index(s.taps.size())) consider(direct, size, 1);
+            }
+        } else {
+            for (int period = 2; period <= kLongestPeriod; period *= 2) consider(Workload(s, period), 0, period);
+        }
     }
-    if (!best.row_groups) throw std::invalid_argument("this transform size cannot serve this kernel");
+    if (!best.row_groups) throw std::invalid_argument("this transform size or period cannot serve this kernel");
     return best;
 }
 
@@ -72,7 +104,8 @@ inline Plan plan_recurrence(const Sweep& s) {
         const Index tiles = ceil_div(s.batch * Tiling(s, plan.transform).per_slice, plan.row_groups);
         const double compute = double(tiles) * costs.per_tile;
         const double traffic = double(ceil_div(tiles, tiles_per_pass(s.channels, plan.transform))) * costs.per_pass;
-        const double step = std::hypot(compute, traffic) + needs_barrier(s, plan) * kBarrierCycles;  // they partly overlap
+        const double places = double(s.batch * s.length()) / plan.row_groups;
+        const double step = std::hypot(compute, traffic) + places * costs.exchange + needs_barrier(s, plan) * kBarrierCycles;
         return double(s.slices()) * step + costs.setting_up;
     });
 }
@@ -80,9 +113,9 @@ inline Plan plan_recurrence(const Sweep& s) {
 // Each row group sums into its own copy of the gradient.
 inline Plan plan_weight_gradient(const Sweep& s) {
     return cheapest_plan(s, [&](Plan plan, const Costs& costs) {
-        const Index tiles = ceil_div(s.batch * s.slices() * Tiling(s, plan.transform).per_slice, plan.row_groups);
-        const double channels = double(s.channels), matrices = plan.transform ? plan.transform : double(s.taps.size());
-        if (plan.row_groups > 1 && plan.row_groups * matrices * channels * channels * 4 > kSharedCacheBytes) return double(INFINITY);
+        const Index tiles = ceil_div(s.batch * (s.slices() + plan.period / 2) * Tiling(s, plan.transform).per_slice, plan.row_groups);
+        const double bytes = costs.matrices * double(s.channels * s.channels) * sizeof(float);
+        if (plan.row_groups > 1 && plan.row_groups * bytes > kSharedCacheBytes) return double(INFINITY);
         return double(tiles) * costs.per_tile + plan.row_groups * costs.setting_up;
     });
 }

@@ -86,12 +86,48 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Inde
 }
 
 // Uninitialised vectors. Allocate them outside parallel regions, which cannot pass an exception on.
+// Each thread keeps a bounded number of bytes for its next call, since fresh pages cost a tenth of a sweep.
 class Buffer {
-    std::unique_ptr<Vec[]> data_;
+    struct Block {
+        std::unique_ptr<Vec[]> data;
+        Index count;
+    };
+#if defined(__SANITIZE_ADDRESS__)
+    static constexpr Index kKept = 0;  // a reused block would hide an overrun
+#else
+    static constexpr Index kKept = (64 << 20) / sizeof(Vec);
+#endif
+    static constexpr Index kWorthKeeping = (64 << 10) / sizeof(Vec);
+    static std::vector<Block>& spares() {
+        static thread_local std::vector<Block> oldest_first;
+        return oldest_first;
+    }
+
+    Block block_;
 
    public:
-    explicit Buffer(Index count) : data_(new Vec[count]) { prefer_huge_pages(data_.get(), count * sizeof(Vec)); }
-    Vec* get() const { return data_.get(); }
+    explicit Buffer(Index count) {
+        auto& kept = spares();
+        const auto fits = [count](const Block& block) { return count <= block.count && block.count <= count + count / 2; };
+        if (const auto spare = std::find_if(kept.begin(), kept.end(), fits); spare != kept.end()) {
+            block_ = std::move(*spare);
+            kept.erase(spare);
+        } else {
+            block_ = {std::unique_ptr<Vec[]>(new Vec[count]), count};
+            prefer_huge_pages(get(), count * sizeof(Vec));
+        }
+    }
+    Buffer(Buffer&&) = default;
+    ~Buffer() {
+        if (!block_.data || block_.count < kWorthKeeping || block_.count > kKept) return;
+        auto& kept = spares();
+        Index total = block_.count;
+        for (const Block& block : kept) total += block.count;
+        for (; total > kKept; kept.erase(kept.begin())) total -= kept.front().count;
+        kept.push_back(std::move(block_));
+    }
+
+    Vec* get() const { return block_.data.get(); }
 };
 
 }  // namespace btr::BTR_ISA

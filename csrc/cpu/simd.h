@@ -71,6 +71,13 @@ BTR_INLINE void store(float* to, Vec value, int count = kLanes) {
     }
 }
 
+// Asks for a line to be brought into cache `Level`.
+template <int Level>
+BTR_INLINE void prefetch(const void* address) {
+    __builtin_prefetch(address, 0, 4 - Level);
+    asm volatile("");  // or the compiler deletes a loop that only prefetches
+}
+
 // One bit per lane of a comparison.
 BTR_INLINE unsigned to_bits(Ints condition) {
 #if defined(__AVX512F__)
@@ -97,18 +104,7 @@ template <class V>
 BTR_INLINE V max(V a, V b) {
     return a > b ? a : b;
 }
-
-BTR_INLINE std::int32_t largest_lane(Ints values) {
-    std::int32_t largest = values[0];
-    for (int lane = 1; lane < kLanes; ++lane) largest = std::max(largest, values[lane]);
-    return largest;
-}
-
-BTR_INLINE double sum_of_lanes(Vec values) {
-    double total = 0;
-    for (int lane = 0; lane < kLanes; ++lane) total += values[lane];
-    return total;
-}
+BTR_INLINE Ints min(Ints a, Ints b) { return a < b ? a : b; }
 
 // exp(x) for x <= 0, to about one unit in the last place. It is 0 below the normal range, and keeps NaN.
 BTR_INLINE Vec exp_of_negative(Vec x) {
@@ -128,6 +124,17 @@ BTR_INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
     return __builtin_shuffle(a, b, Ints{(Half * kLanes / 2 + Lane / 2 + Lane % 2 * kLanes)...});
 #endif
 }
+
+template <class V, class Combine>
+BTR_INLINE auto reduce_lanes(V values, Combine combine) {
+    constexpr auto lanes = std::make_integer_sequence<int, kLanes>{};
+    BTR_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+        values = combine(V(interleave<0>(Vec(values), Vec(values), lanes)), V(interleave<1>(Vec(values), Vec(values), lanes)));
+    }
+    return values[0];
+}
+BTR_INLINE std::int32_t largest_lane(Ints values) { return reduce_lanes(values, [](Ints a, Ints b) { return max(a, b); }); }
+BTR_INLINE float sum_of_lanes(Vec values) { return reduce_lanes(values, [](Vec a, Vec b) { return a + b; }); }
 
 BTR_INLINE void transpose(Vec (&rows)[kLanes]) {
     constexpr auto lanes = std::make_integer_sequence<int, kLanes>{};

@@ -34,6 +34,11 @@ class Slices {
     T* operator[](Place p) const {
         return first_ + p.image * image_stride_ + p.slice * slice_stride_ + p.position * position_stride_;
     }
+    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
+        for (T* row = (*this)[place]; count-- > 0; row += position_stride_) {
+            for (Index c = vectors.begin * kLanes; c < vectors.end * kLanes; c += 16) BTR_ISA::prefetch<2>(row + c);
+        }
+    }
     Index step() const { return position_stride_; }
 };
 
@@ -45,8 +50,18 @@ class Source {
     std::vector<float> zeros_;
 
    public:
-    Source(const float* data, const Sweep& s)
-        : map_(data, s), slices_(s.slices()), length_(s.length()), wrap_(s.wrap), zeros_(s.channels) {}
+    Source(const float* data, const Sweep& s, bool may_wrap = true)
+        : map_(data, s), slices_(s.slices()), length_(s.length()), wrap_(s.wrap && may_wrap), zeros_(s.channels) {}
+
+    // What `first` reads, and the `count` - 1 places after it.
+    BTR_INLINE void read_run(Place p, Tap first, int count, const float** rows) const {
+        const Index begin = p.position + first.shift, slice = p.slice - first.lag;
+        const bool present = 0 <= slice && slice < slices_;
+        const Index low = std::clamp<Index>(-begin, 0, count), high = present ? std::clamp<Index>(length_ - begin, low, count) : low;
+        for (Index q = 0; q < low; ++q) rows[q] = read(p, {first.lag, first.shift + q});
+        for (Index q = low; q < high; ++q) rows[q] = map_[{p.image, slice, begin + q}];
+        for (Index q = high; q < count; ++q) rows[q] = read(p, {first.lag, first.shift + q});
+    }
 
     BTR_INLINE const float* read(Place p, Tap tap) const {
         p.slice -= tap.lag;
@@ -66,15 +81,69 @@ struct Sources {
     const Source& of(Tap tap) const { return tap.lag >= 1 ? output : input; }
 };
 
-// Copies the channel vectors `vectors` that `tap` reads for each place into to[vector][row].
-inline void gather(const Source& source, Tap tap, const Place* places, Index rows, Range vectors, Index channels,
-                   Vec* to, Index stride) {
-    for (Index row = 0; row < rows; ++row) {
-        const float* from = source.read(places[row], tap);
-        for (Index v = vectors.begin; v < vectors.end; ++v) {
-            to[(v - vectors.begin) * stride + row] = load(from + v * kLanes, lanes_of(v, channels));
+// Consecutive places along a slice.
+struct Segment {
+    Place first;
+    Index count;
+};
+
+// Returns how many segments it wrote.
+inline Index join(const Place* places, Index count, Segment* segments) {
+    Index last = 0;
+    segments[0] = {places[0], 1};
+    for (Index i = 1; i < count; ++i) {
+        if (places[i].position == places[i - 1].position + 1) {
+            ++segments[last].count;
+        } else {
+            segments[++last] = {places[i], 1};
         }
     }
+    return last + 1;
+}
+
+struct Read {
+    Tap tap;
+    float sign;
+};
+
+// Where gathered vectors go: to[vector - vectors.begin][row].
+struct Panel {
+    Vec* to;
+    Index stride;
+    Range vectors;
+    Index channels;
+};
+
+template <int Reads>
+BTR_INLINE void gather_rows(const Source& source, const Read* reads, Segment segment, Panel panel) {
+    constexpr Index kChunk = 32;
+    Vec signs[Reads];
+    BTR_UNROLL for (int i = 0; i < Reads; ++i) signs[i] = splat(reads[i].sign);
+    for (Index done = 0; done < segment.count; done += kChunk) {
+        const int count = int(std::min(kChunk, segment.count - done));
+        const float* rows[Reads][kChunk];
+        for (int i = 0; i < Reads; ++i) source.read_run(segment.first, {reads[i].tap.lag, reads[i].tap.shift + done}, count, rows[i]);
+        for (Index v = panel.vectors.begin; v < panel.vectors.end; ++v) {
+            const int lanes = lanes_of(v, panel.channels);
+            Vec* to = panel.to + (v - panel.vectors.begin) * panel.stride + done;
+            for (int row = 0; row < count; ++row) {
+                Vec sum = signs[0] * load(rows[0][row] + v * kLanes, lanes);
+                BTR_UNROLL for (int i = 1; i < Reads; ++i) sum += signs[i] * load(rows[i][row] + v * kLanes, lanes);
+                to[row] = sum;
+            }
+        }
+    }
+}
+
+// Writes the signed sum of one, two or four reads for each place of the segments. Returns the number of rows.
+inline Index gather(const Source& source, const std::vector<Read>& reads, const Segment* segments, Index count, Panel panel) {
+    const Vec* start = panel.to;
+    for (const Segment* segment = segments; segment < segments + count; panel.to += segment++->count) {
+        if (reads.size() == 1) gather_rows<1>(source, reads.data(), *segment, panel);
+        if (reads.size() == 2) gather_rows<2>(source, reads.data(), *segment, panel);
+        if (reads.size() == 4) gather_rows<4>(source, reads.data(), *segment, panel);
+    }
+    return panel.to - start;
 }
 
 // The places that one DFT's input covers, from what `first` reads onwards.
@@ -83,7 +152,10 @@ struct Window {
     int size;
 
     Window(const Source& source, Place place, Tap first, int size) : size(size) {
-        for (int q = 0; q < size; ++q) rows[q] = source.read(place, {first.lag, first.shift + q});
+        source.read_run(place, first, size, rows);
+    }
+    BTR_INLINE void prefetch(Index v) const {
+        for (int q = 0; q < size; ++q) BTR_ISA::prefetch<2>(rows[q] + v * kLanes);
     }
     BTR_INLINE void read(Index v, Index channels, Vec* signal) const {
         const int lanes = lanes_of(v, channels);

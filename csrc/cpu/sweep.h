@@ -1,13 +1,13 @@
 // The recurrence, forward and in reverse. The two differ only in what a place does with its message.
 #pragma once
 
-#include "messages.h"
+#include "spectral.h"
 
 namespace btr::BTR_ISA {
 
 // Sends messages to the slices in `updated`, one after another, and tells the others that they get none.
-template <class Messages, class Receiver, class MakeMessages>
-void visit_slices(const Convolution& conv, Plan plan, Range updated, const Receiver& receive, MakeMessages make) {
+template <class Messages, class Receiver>
+void visit_with(const Convolution& conv, Plan plan, Range updated, const Receiver& receive) {
     const Sweep& s = conv.sweep;
     const Tiling tiling(s, plan.transform);
     const Index tiles = s.batch * tiling.per_slice;
@@ -20,15 +20,17 @@ void visit_slices(const Convolution& conv, Plan plan, Range updated, const Recei
     std::vector<Worker> workers;
     for (int rows = 0; rows < plan.row_groups; ++rows) {
         for (int group = 0; group < plan.channel_groups; ++group) {
-            const Range vectors = channel_group(s.channels, plan.channel_groups, group);
-            workers.push_back({share(tiles, plan.row_groups, rows), vectors, make(capacity, vectors), std::vector<Place>(capacity)});
+            const Range vectors = channel_group(s.channels, plan.channel_groups, group), own = share(tiles, plan.row_groups, rows);
+            workers.push_back({own, vectors, Messages(conv, plan, own.size(), capacity, vectors), std::vector<Place>(capacity)});
         }
     }
     const auto visit = [&](Worker& worker, Index slice) {
         for_each_piece(worker.tiles, capacity, [&](Range pass) {
             Place* places = worker.places.data();
             tiling.locate(pass, {slice, slice + 1}, places);
-            if (updated.begin <= slice && slice < updated.end) return worker.messages.send(places, pass.size(), worker.vectors, receive);
+            if (updated.begin <= slice && slice < updated.end) {
+                return worker.messages.send({places, pass.size(), pass.begin - worker.tiles.begin, slice - updated.begin}, receive);
+            }
             for (Index tile = 0; tile < pass.size(); ++tile) {
                 const Index count = std::min(tiling.span, s.length() - places[tile].position);
                 for (Index v = worker.vectors.begin; v < worker.vectors.end; ++v) receive.skip(places[tile], count, v);
@@ -47,28 +49,19 @@ void visit_slices(const Convolution& conv, Plan plan, Range updated, const Recei
 
 template <class Receiver>
 void visit_slices(const Convolution& conv, Plan plan, Range updated, const Receiver& receive) {
-    if (plan.transform) {
-        visit_slices<SpectralMessages>(conv, plan, updated, receive,
-                                       [&](Index capacity, Range) { return SpectralMessages(conv, capacity, plan.transform); });
-    } else {
-        visit_slices<DirectMessages>(conv, plan, updated, receive,
-                                     [&](Index capacity, Range vectors) { return DirectMessages(conv, capacity, vectors.size()); });
-    }
+    plan.transform ? visit_with<SpectralMessages>(conv, plan, updated, receive) : visit_with<DirectMessages>(conv, plan, updated, receive);
 }
 
-inline Weights packed_weights(const float* raw, const Sweep& s, bool adjoint, Plan plan) {
-    Weights weights(raw, s, adjoint, plan.transform);
+inline Weights packed_weights(const float* raw, const Sweep& s, bool adjoint, Plan plan, const Schedule& schedule) {
+    Weights weights(raw, s, adjoint, plan.transform, schedule);
     in_parallel(plan.row_groups * plan.channel_groups, [&](Team team) { weights.pack(team.share_of(weights.vectors())); });
     return weights;
 }
 
-template <class Predicate>
-std::vector<Index> taps_where(const Sweep& s, Predicate wanted) {
-    std::vector<Index> indices;
-    for (Index t = 0; t < Index(s.taps.size()); ++t) {
-        if (wanted(s.taps[t])) indices.push_back(t);
-    }
-    return indices;
+// Judged by the first channel. Such weights make messages that are exactly zero, which shared products would round.
+inline bool mostly_zero(const float* weight, const Sweep& s) {
+    const Index count = s.channels * Index(s.taps.size());
+    return 2 * std::count(weight, weight + count, 0.f) > count;
 }
 
 inline Index map_bytes(const Sweep& s) { return s.batch * s.channels * s.height * s.width * Index(sizeof(float)); }
@@ -82,6 +75,10 @@ struct Activate {
     const float* biases;
     Index channels;
 
+    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
+        x.prefetch(place, count, vectors);
+        y.prefetch(place, count, vectors);
+    }
     Vec bias(Index v) const { return biases ? load(biases + v * kLanes, lanes_of(v, channels)) : Vec{}; }
 
     template <class PreActivation>
@@ -115,6 +112,11 @@ struct Gate {
     Slices<float> dx, dz;
     Index channels;
 
+    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
+        grad.prefetch(place, count, vectors);
+        dx.prefetch(place, count, vectors);
+        dz.prefetch(place, count, vectors);
+    }
     void operator()(Place place, Index count, Index v, const Vec* messages) const {
         const int lanes = lanes_of(v, channels), bit = int(v % kVectorsPerWord) * kLanes;
         const Index step = grad.step(), word_step = mask.step();
@@ -139,6 +141,7 @@ struct Add {
     Slices<float> dx;
     Index channels;
 
+    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const { dx.prefetch(place, count, vectors); }
     void operator()(Place place, Index count, Index v, const Vec* messages) const {
         const int lanes = lanes_of(v, channels);
         float* to = dx[place] + v * kLanes;
@@ -149,11 +152,13 @@ struct Add {
 
 inline void sweep(const Sweep& s, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask) {
     prefer_huge_pages(y, map_bytes(s));
-    const Plan plan = plan_recurrence(s);
-    const Weights weights = packed_weights(weight, s, false, plan);
+    Plan plan = plan_recurrence(s);
+    if (mostly_zero(weight, s)) plan.period = 1;
+    const Schedule schedule(s.taps, plan.period);
+    const Weights weights = packed_weights(weight, s, false, plan, schedule);
     const Sources sources{{y, s}, {x, s}};
     const Activate activate{{x, s}, {y, s}, {mask, s, ceil_div(s.channels, kMaskBits)}, bias, s.channels};
-    visit_slices({s, sources, weights, taps_where(s, [](Tap) { return true; })}, plan, {1, s.slices() - s.skip_last}, activate);
+    visit_slices({s, sources, weights, schedule}, plan, {1, s.slices() - s.skip_last}, activate);
 }
 
 inline void sweep_adjoint(const Sweep& forward, const float* grad, const float* weight, const MaskWord* mask, float* dx,
@@ -165,12 +170,12 @@ inline void sweep_adjoint(const Sweep& forward, const float* grad, const float* 
 
     for (float* output : {dx, dz}) prefer_huge_pages(output, map_bytes(s));
     const Plan plan = plan_recurrence(s);
-    const Weights weights = packed_weights(weight, s, true, plan);
+    const Schedule schedule(s.taps, plan.period), hoisted = schedule.only(false);
+    const Weights weights = packed_weights(weight, s, true, plan, schedule);
     const Sources sources{{dz, s}, {dz, s}};
     const Gate gate{{grad, s}, {mask, s, ceil_div(s.channels, kMaskBits)}, {dx, s}, {dz, s}, s.channels};
-    visit_slices({s, sources, weights, taps_where(s, [](Tap tap) { return tap.lag >= 1; })}, plan, {1, s.slices()}, gate);
-    const Convolution hoisted{s, sources, weights, taps_where(s, [](Tap tap) { return tap.lag < 1; })};
-    if (!hoisted.taps.empty()) visit_slices(hoisted, plan, {0, s.slices()}, Add{{dx, s}, s.channels});
+    visit_slices({s, sources, weights, schedule.only(true)}, plan, {1, s.slices()}, gate);
+    if (!hoisted.phases[0].empty()) visit_slices({s, sources, weights, hoisted}, plan, {0, s.slices()}, Add{{dx, s}, s.channels});
 }
 
 }  // namespace btr::BTR_ISA

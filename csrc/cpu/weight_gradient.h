@@ -7,7 +7,7 @@
 namespace btr::BTR_ISA {
 
 class WeightGradient {
-    static constexpr Index kTilesPerPass = 64, kStride = kTilesPerPass + 1;
+    static constexpr Index kMostTiles = 160;
 
     struct Worker {
         Range tiles, vectors;
@@ -21,43 +21,63 @@ class WeightGradient {
     Plan plan_;
     Dft dft_;
     Tiling tiling_;
-    Range updated_;
-    Index vectors_, padded_, planes_;
+    Schedule schedule_;
+    std::vector<std::vector<std::vector<Read>>> served_;  // [phase][group]: where the gradient of a group's sum lies
+    Index blocks_;                                        // of `period` updated slices, in each image
+    Index capacity_, stride_, vectors_, padded_, planes_;
     Buffer sums_;  // [row group][written vector], then [tap][read channel] or [pair][read channel][2]
 
     Index vector_stride() const { return planes_ * padded_ + 1; }
     Index group_stride() const { return vectors_ * vector_stride(); }
 
-    void add_taps(Worker& worker, const Place* places, Index rows, bool accumulate) const {
-        gather(dz_, {0, 0}, places, rows, worker.vectors, s_.channels, worker.written.get(), kStride);
-        for (Index t = 0; t < planes_; ++t) {
-            gather(sources_.of(s_.taps[t]), s_.taps[t], places, rows, {0, vectors_}, s_.channels, worker.read.get(), kStride);
-            const Product product{worker.read.get(), kStride, worker.written.get(), kStride, worker.sums + t * padded_,
-                                  vector_stride(), rows, accumulate};
-            sum_over_rows<Real>(product, s_.channels, worker.vectors.size());
+    // `places` are in the first slice of their blocks.
+    void add_terms(Worker& worker, const Place* places, Index rows) const {
+        Segment segments[kMostTiles], extended[kMostTiles];
+        const Index count = join(places, rows, segments);
+        for (Index phase = 0; phase < plan_.period; ++phase) {
+            for (std::size_t g = 0; g < served_[phase].size(); ++g) {
+                const Group& group = schedule_.phases[phase][g];
+                for (Index i = 0; i < count; ++i) {  // a halo inside the slice is another pass's to count
+                    const Segment own = segments[i];
+                    const bool at_edge = group.slope > 0 ? own.first.position == 0 : own.first.position + own.count == s_.length();
+                    extended[i] = at_edge ? with_halo(own, group) : own;
+                    extended[i].first.slice += phase;
+                }
+                const Index depth = gather(dz_, served_[phase][g], extended, count, {worker.written.get(), stride_, worker.vectors, s_.channels});
+                for (const Term& term : group.terms) {
+                    gather(sources_.of(term.reads[0].tap), term.reads, extended, count, {worker.read.get(), stride_, {0, vectors_}, s_.channels});
+                    const Product product{worker.read.get(), stride_, worker.written.get(), stride_, worker.sums + term.matrix * padded_,
+                                          vector_stride(), depth, true};
+                    sum_over_rows<Real>(product, s_.channels, worker.vectors.size());
+                }
+            }
         }
     }
 
     void add_frequencies(Worker& worker, const Place* places, Index tiles, bool accumulate) const {
-        const Index read_stride = vectors_ * kStride * 3, written_stride = worker.vectors.size() * kStride * 2;
+        const Index read_stride = vectors_ * stride_ * 3, written_stride = worker.vectors.size() * stride_ * 2;
         Vec signal[kLargestTransform];
         for (Index tile = 0; tile < tiles; ++tile) {
             const Place place = places[tile];
             const Window read(sources_.of(s_.taps[0]), place, s_.taps[0], plan_.transform);
+            const Place next = places[std::min(tile + 1, tiles - 1)];
+            const Window next_read(sources_.of(s_.taps[0]), next, s_.taps[0], plan_.transform), next_written(dz_, next, {0, 0}, int(tiling_.span));
             for (Index v = 0; v < vectors_; ++v) {
+                next_read.prefetch(v);
                 read.read(v, s_.channels, signal);
-                dft_.forward_with_sums(signal, worker.read.get() + (v * kStride + tile) * 3, read_stride);
+                dft_.forward_with_sums(signal, worker.read.get() + (v * stride_ + tile) * 3, read_stride);
             }
             const Window written(dz_, place, {0, 0}, int(std::min(tiling_.span, s_.length() - place.position)));
             std::fill(signal + written.size, signal + plan_.transform, Vec{});
             for (Index v = 0; v < worker.vectors.size(); ++v) {
+                next_written.prefetch(worker.vectors.begin + v);
                 written.read(worker.vectors.begin + v, s_.channels, signal);
-                dft_.forward(signal, worker.written.get() + (v * kStride + tile) * 2, written_stride);
+                dft_.forward(signal, worker.written.get() + (v * stride_ + tile) * 2, written_stride);
             }
         }
         for (Index pair = 0; pair < planes_ / 2; ++pair) {
-            const Product product{worker.read.get() + pair * read_stride,       kStride * 3,
-                                  worker.written.get() + pair * written_stride, kStride * 2,
+            const Product product{worker.read.get() + pair * read_stride,       stride_ * 3,
+                                  worker.written.get() + pair * written_stride, stride_ * 2,
                                   worker.sums + pair * 2 * padded_,             vector_stride(),
                                   tiles, accumulate, pair == 0};
             sum_over_rows<Complex>(product, s_.channels, worker.vectors.size());
@@ -65,12 +85,12 @@ class WeightGradient {
     }
 
     void accumulate(Worker& worker) const {
-        if (!worker.tiles.size()) std::fill_n(worker.sums, worker.vectors.size() * vector_stride(), Vec{});
-        for_each_piece(worker.tiles, kTilesPerPass, [&](Range pass) {
-            Place places[kTilesPerPass];
-            tiling_.locate(pass, updated_, places);
-            const bool accumulate = pass.begin > worker.tiles.begin;
-            plan_.transform ? add_frequencies(worker, places, pass.size(), accumulate) : add_taps(worker, places, pass.size(), accumulate);
+        if (!plan_.transform || !worker.tiles.size()) std::fill_n(worker.sums, worker.vectors.size() * vector_stride(), Vec{});
+        for_each_piece(worker.tiles, capacity_, [&](Range pass) {
+            Place places[kMostTiles];
+            tiling_.locate(pass, {0, blocks_}, places);
+            for (Index i = 0; i < pass.size(); ++i) places[i].slice = 1 + places[i].slice * plan_.period;
+            plan_.transform ? add_frequencies(worker, places, pass.size(), pass.begin > worker.tiles.begin) : add_terms(worker, places, pass.size());
         });
     }
 
@@ -82,6 +102,11 @@ class WeightGradient {
             for (Index plane = 0; plane < planes_; plane += parts) {
                 Vec* to = sums + plane * padded_;
                 for (Index i = 0; i < s_.channels * parts; ++i) to[i] += to[i + group * group_stride()];
+            }
+        }
+        for (std::size_t i = 0; i < schedule_.sums.size(); ++i) {
+            for (Index t : schedule_.sums[i]) {
+                for (Index c = 0; c < s_.channels; ++c) sums[t * padded_ + c] += sums[(taps + Index(i)) * padded_ + c];
             }
         }
         Vec signal[kLargestTransform];
@@ -104,24 +129,35 @@ class WeightGradient {
     WeightGradient(const Sweep& s, const float* dz, const float* x, const float* y)
         : s_(s),
           sources_{{y, s}, {x ? x : y, s}},
-          dz_(dz, s),
+          dz_(dz, s, false),
           plan_(plan_weight_gradient(s)),
           dft_(dft_of_size(plan_.transform)),
           tiling_(s, plan_.transform),
-          updated_{1, s.slices() - s.skip_last},
+          schedule_(s.taps, plan_.period),
+          blocks_(ceil_div(s.slices() - 1 - s.skip_last, plan_.period)),
+          capacity_(s.channels <= 256 ? 64 : plan_.transform ? 96 : kMostTiles),  // wide sums are far from the cache
+          stride_(rows_with_halos(s, schedule_, capacity_) | 1),
           vectors_(ceil_div(s.channels, kLanes)),
           padded_(vectors_ * kLanes + 1),
-          planes_(plan_.transform ? plan_.transform : Index(s.taps.size())),
-          sums_(plan_.row_groups * group_stride()) {}
+          planes_(plan_.transform ? plan_.transform : Index(s.taps.size() + schedule_.sums.size())),
+          sums_(plan_.row_groups * group_stride()) {
+        for (const auto& groups : schedule_.phases) {
+            served_.emplace_back();
+            for (const Group& group : groups) {
+                auto& reads = served_.back().emplace_back();
+                for (Index delay : group.delays) reads.push_back({{-delay, delay * group.slope}, 1});
+            }
+        }
+    }
 
     void write(float* dweight) const {
-        const Index tiles = s_.batch * updated_.size() * tiling_.per_slice, pairs = plan_.transform / 2;
+        const Index tiles = s_.batch * blocks_ * tiling_.per_slice, pairs = plan_.transform / 2;
         std::vector<Worker> workers;
         for (int rows = 0; rows < plan_.row_groups; ++rows) {
             for (int group = 0; group < plan_.channel_groups; ++group) {
                 const Range own = channel_group(s_.channels, plan_.channel_groups, group);
-                workers.push_back({share(tiles, plan_.row_groups, rows), own, Buffer(vectors_ * kStride * (pairs ? 3 * pairs : 1)),
-                                   Buffer(own.size() * kStride * (pairs ? 2 * pairs : 1)),
+                workers.push_back({share(tiles, plan_.row_groups, rows), own, Buffer(vectors_ * stride_ * (pairs ? 3 * pairs : 1)),
+                                   Buffer(own.size() * stride_ * (pairs ? 2 * pairs : 1)),
                                    sums_.get() + rows * group_stride() + own.begin * vector_stride()});
             }
         }

@@ -1,7 +1,7 @@
 // A sweep's weights in the layouts that the products read. They are packed on every call, so never stale.
 #pragma once
 
-#include "slices.h"
+#include "schedule.h"
 
 namespace btr::BTR_ISA {
 
@@ -10,23 +10,25 @@ class Weights {
     Index channels_, taps_;
     bool adjoint_;
     int transform_;
+    const Schedule& schedule_;
     Buffer by_tap_, by_frequency_;
 
    public:
     // The adjoint's matrices are transposed, and its taps are in reverse order.
-    Weights(const float* raw, const Sweep& s, bool adjoint, int transform)
+    Weights(const float* raw, const Sweep& s, bool adjoint, int transform, const Schedule& schedule)
         : raw_(raw),
           channels_(s.channels),
           taps_(Index(s.taps.size())),
           adjoint_(adjoint),
           transform_(transform),
+          schedule_(schedule),
           by_tap_(vectors() * tap_stride()),
           by_frequency_(vectors() * frequency_stride()) {}
 
     Index vectors() const { return ceil_div(channels_, kLanes); }
 
-    // [written vector][tap][read channel]
-    Index tap_stride() const { return taps_ * channels_ + kSkew; }
+    // [written vector][tap, or after those a sum of taps][read channel]
+    Index tap_stride() const { return (taps_ + Index(schedule_.sums.size())) * channels_ + kSkew; }
     Vec* tap(Index v, Index t) const { return by_tap_.get() + v * tap_stride() + t * channels_; }
 
     // [written vector][pair][read channel][2], with the inverse DFT's 1 / n folded in
@@ -44,6 +46,11 @@ class Weights {
                 for (Index t = 0; t < taps_; t += kLanes) {
                     float* to = reinterpret_cast<float*>(tap(v, adjoint_ ? taps_ - 1 - t : t) + c);
                     transpose(from + t, lane_stride, lanes_of(v, channels_), lanes_of(t / kLanes, taps_), to, tap_step, kLanes);
+                }
+                for (std::size_t i = 0; i < schedule_.sums.size(); ++i) {
+                    Vec sum{};
+                    for (Index t : schedule_.sums[i]) sum += tap(v, t)[c];
+                    tap(v, taps_ + Index(i))[c] = sum;
                 }
                 if (!transform_) continue;
                 for (Index t = 0; t < taps_; ++t) signal[t] = tap(v, t)[c] / float(transform_);

@@ -22,8 +22,8 @@ each_build = pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
 
 
 @contextmanager
-def kernels(instruction_set, transform=None, threads=1):
-    backend = Cpu(instruction_set, transform)
+def kernels(instruction_set, transform=None, threads=1, period=None):
+    backend = Cpu(instruction_set, transform, period)
     with (
         mock.patch.object(backends, "resolve", lambda *_: backend),
         mock.patch("torch.get_num_threads", lambda: threads),
@@ -32,32 +32,29 @@ def kernels(instruction_set, transform=None, threads=1):
 
 
 @each_build
-@pytest.mark.parametrize("transform", [0, 8, 12, 16, 20, 24, 28, 32])
-def test_every_transform_size(instruction_set, transform):
-    @settings(max_examples=10 if transform else 30)
+@pytest.mark.parametrize(
+    ("kernel", "transform", "period"),
+    [*(("line", size, 1) for size in (0, 8, 12, 16, 20, 24, 28, 32)), *(("x", 0, n) for n in (1, 2, 4))],
+)
+def test_every_transform_size_and_period(instruction_set, kernel, transform, period):
+    @settings(max_examples=10 if transform else 25)
     @given(
         st.tuples(
             st.integers(1, 3), st.sampled_from([1, 7, 16, 35, 52]), st.integers(1, 45), st.integers(1, 45)
         ),
-        st.integers(0, (transform or 20) // 2 - 1),
+        st.integers(int(period > 1), (transform or 20) // 2 - 1),
         st.sampled_from(DIRECTIONS),
         st.booleans(),
-        st.fixed_dictionaries(
-            {
-                "wrap": st.booleans(),
-                "skip_last": st.booleans(),
-                "kernel": st.sampled_from(["line", "x"][: 1 if transform else 2]),
-            }
-        ),
+        st.fixed_dictionaries({"wrap": st.booleans(), "skip_last": st.booleans(), "kernel": st.just(kernel)}),
         st.integers(1, 5),
     )
     def check(shape, radius, direction, bias, options, threads):
         torch.manual_seed(sum(shape))
         shape = list(shape)
-        shape[2 if direction in ("down", "up") else 3] = 1 + sum(shape) % 6
-        case = sweep_case(shape, 2 * radius + 1, options["kernel"], bias)
+        shape[2 if direction in ("down", "up") else 3] = 1 + sum(shape) % (6 if transform else 11)
+        case = sweep_case(shape, 2 * radius + 1, kernel, bias)
         assume(parity.clear_of_kinks(case, direction, **options))
-        with kernels(instruction_set, transform, threads):
+        with kernels(instruction_set, transform, threads, period):
             check_sweep(CPU, case, direction, **options)
 
     check()
@@ -71,6 +68,7 @@ def test_every_transform_size(instruction_set, transform):
         ((1, 300, 4, 30), "line", 4),
         ((1, 16, 3, 1500), "line", 3),
         ((4, 40, 4, 70), "x", 2),
+        ((1, 32, 9, 450), "x", 2),
     ],
 )
 def test_threads_share_the_work_and_agree_with_the_oracle(instruction_set, shape, kernel, threads):
@@ -96,6 +94,23 @@ def test_the_transform_never_decides_a_relu_by_rounding(instruction_set, pattern
         got = parity.run_sweep(btrkernels.sweep, case, "down")
     want = parity.oracle_sweep(case, "down")
     parity.assert_close([*got, got[0][..., :12]], [*want, want[0][..., :12]])
+
+
+@each_build
+@pytest.mark.parametrize("pattern", ["loud neighbours", "zero padding", "identity on sparse channels"])
+def test_shared_products_never_decide_a_relu_by_rounding(instruction_set, pattern):
+    x, weight, _, upstream = sweep_case((1, 32, 10, 130), 9, "x")
+    if pattern == "loud neighbours":
+        x[..., 100] *= 1e6
+    elif pattern == "zero padding":
+        x[..., :100] = 0
+    else:
+        x, weight = x.relu(), torch.eye(32)[:, :, None] * (torch.arange(17) == 1)
+    case = (x, weight, None, upstream)
+    with kernels(instruction_set, period=4):
+        got = parity.run_sweep(btrkernels.sweep, case, "down", kernel="x")
+    want = parity.oracle_sweep(case, "down", kernel="x")
+    parity.assert_close([*got, got[0][..., :60]], [*want, want[0][..., :60]])
 
 
 @each_build
