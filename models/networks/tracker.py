@@ -88,7 +88,8 @@ class Tracker(nn.Module):
         height, width = x.shape[2:]
         margin = WRAP_MARGIN if wrap else 0
         if wrap:
-            x = x[..., torch.arange(-margin, width + margin + -width % STRIDE[1], device=x.device) % width]
+            columns = torch.arange(-margin, width + margin + -width % STRIDE[1], device=x.device)
+            x = x[..., columns % torch.full_like(columns, width)]  # ONNX cannot take `% width` at any size
         x = F.pad(x, (0, -x.shape[3] % STRIDE[1], 0, -height % STRIDE[0]))
         # Four columns of the record and of its contrast make eight channels.
         quads = [plane.reshape(x.shape[0], x.shape[2], -1, 4) for plane in (x, _contrast(x))]
