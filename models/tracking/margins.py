@@ -37,9 +37,7 @@ def _leading_axes(table: np.ndarray) -> int:
 
 
 def without_margins(table: np.ndarray, name: str) -> np.ndarray:
-    """A view of `table` without its header rows, its time columns, and the column of a trailing separator."""
-    if np.isnan(table[:, -1]).all() and not np.isnan(table[:, -2]).all():
-        table = table[:, :-1]
+    """A view of `table` without its header rows and time columns."""
     left, right = _leading_axes(table.T), _leading_axes(table.T[::-1])
     table = table[:, left : table.shape[1] - right]
     top = _leading_axes(table)

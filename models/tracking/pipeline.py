@@ -1,5 +1,7 @@
 """The one call from a record to its tracks."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from .linking import link
 from .peaks import Peaks, two_nearest
 from .record import MAX_COLUMNS, as_record
 from .refinement import refine
+from .sampling import Sampling
 from .tracks import Track, Tracks
 
 _OPEN_PERIOD = 4 * MAX_COLUMNS  # a sector is part of a circle so large that its ends never meet
@@ -40,20 +43,34 @@ def track(
         )
     axes = Axes.of(values.shape[1], bearings, seconds_per_row)
     detector = model if isinstance(model, Detector) else Detector(model) if model else shipped_detector()
-    values, wrap, period = values[:, : axes.circle], axes.circle is not None, axes.circle or _OPEN_PERIOD
+    values, wrap = values[:, : axes.circle], axes.circle is not None
     width = values.shape[1]
 
-    rough = link(detector(values, wrap), period, _live_rows(values))
     mask = np.zeros(record.shape, bool)
     marks, tracks = time_downward(mask, time), []
-    for number, (peaks, clearance) in enumerate(zip(rough, _clearances(rough, period), strict=True), 1):
-        fitted = np.array(refine(values, wrap, peaks, clearance))
-        fitted = (fitted + 0.5) % width - 0.5 if wrap else fitted.clip(0, width - 1)
-        marks[peaks.rows, np.rint(fitted).astype(int) % width] = True
-        times, columns = peaks.rows * float(seconds_per_row), fitted[0]
+    for number, (peaks, runners_up) in enumerate(_follow(values, wrap, detector), 1):
+        places = np.array([peaks.columns, runners_up])
+        places = (places + 0.5) % width - 0.5 if wrap else places.clip(0, width - 1)
+        marks[peaks.rows, np.rint(places).astype(int) % width] = True
+        times, columns = peaks.rows * float(seconds_per_row), places[0]
         tracks.append(Track(number, times, axes.degrees(columns), peaks.strengths, peaks.rows, columns))
     marks[:, width:] = marks[:, :1]  # a last column that repeats the first
     return Tracks(tuple(tracks), mask, axes)
+
+
+def _follow(values: np.ndarray, wrap: bool, detector: Detector) -> Iterator[tuple[Peaks, np.ndarray]]:
+    """Each track, and a second column to mark in each of its rows."""
+    sampling = Sampling.of(values)
+    thinned = sampling.thin(values)
+    period = thinned.shape[1] if wrap else _OPEN_PERIOD
+    rough = link(detector(thinned, wrap), period, _live_rows(thinned))
+    for peaks, clearance in zip(rough, _clearances(rough, period), strict=True):
+        columns, runners_up = refine(thinned, wrap, peaks, clearance)
+        peaks = replace(peaks, columns=columns)
+        if thinned.shape != values.shape:
+            peaks = sampling.restore(peaks)
+            runners_up = peaks.columns
+        yield peaks, runners_up
 
 
 def _live_rows(values: np.ndarray) -> np.ndarray:

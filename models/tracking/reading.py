@@ -45,8 +45,10 @@ def _read(path: Path, colormap: str | None, variable: str | None) -> np.ndarray:
     if suffix not in SUFFIXES:
         raise ValueError(f"a record's name must end in one of {' '.join(sorted(SUFFIXES))}")
     if suffix in pictures.SUFFIXES:
-        _check_header(path)
-        return as_record(picture_values(pictures.open_picture(path), colormap))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Pillow warns of large pictures, and of damage before it raises
+            _check_header(path)
+            return as_record(picture_values(pictures.open_picture(path), colormap))
     if suffix == ".mat":
         table = _read_mat(path, variable)
     else:
@@ -58,8 +60,7 @@ def _read(path: Path, colormap: str | None, variable: str | None) -> np.ndarray:
 
 def _check_header(path: Path) -> None:
     """Refuse a picture before it is decoded. Damage is left for the decoder to report."""
-    with warnings.catch_warnings(), contextlib.suppress(OSError, SyntaxError, TypeError):
-        warnings.simplefilter("ignore")
+    with contextlib.suppress(OSError, SyntaxError, TypeError):
         try:
             with Image.open(path) as picture:
                 check_size(picture.width * picture.height)

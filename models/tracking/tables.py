@@ -71,6 +71,8 @@ def _layout(sample: dict[int, str], separator: str) -> tuple[int, int, slice]:
     rows = {number: row for number, row in rows.items() if len(row) == width}
     body = list(rows.values())[len(rows) // 2 :]
     numeric = [2 * column.count(None) < len(body) for column in zip(*body, strict=True)]
+    if not any(_cells(sample[number], separator)[-1].strip() for number in list(rows)[-len(body) :]):
+        numeric[-1] = False  # each line ends in a separator
     if sum(numeric) < MIN_SIDE:
         raise ValueError(f"not a table with at least {MIN_SIDE} columns of numbers")
     columns = slice(numeric.index(True), width - numeric[::-1].index(True))
@@ -79,10 +81,11 @@ def _layout(sample: dict[int, str], separator: str) -> tuple[int, int, slice]:
     first = min(rows)
     for number, row in rows.items():
         words, values = row[columns].count(None), sum(map(_is_value, row[columns]))
+        # A header is mostly words, or is bearings after the names of the time columns.
+        if words and (words >= values or None in row[columns][:3]):
+            first = number + 1
         if 2 * values > width:
             break
-        if words and words >= values:
-            first = number + 1
     return first, width, columns
 
 

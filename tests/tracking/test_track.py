@@ -1,0 +1,147 @@
+"""The shipped weights, through the Python call."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from bench.tracker import NOISES, f_score, overlap, towed_array_overlap
+from bench.tracker_jobs import long_record
+from btrkernels.models import load_checkpoint, load_recipe, track
+from btrkernels.models.btr.paper import PaperRecords
+from btrkernels.models.networks.tracker import Tracker
+from btrkernels.models.tracking import detection
+
+from .scenes import drawn, error
+
+TOWED_ARRAY = Path(__file__).parents[3] / "shared" / "data" / "towed-array"
+ROWS = np.arange(200)
+PATH = 40.3 + 0.17 * ROWS
+RECORD = drawn(PATH)
+
+
+def test_the_shipped_weights_are_small_and_come_from_the_shipped_recipe():
+    assert detection.SHIPPED_WEIGHTS.stat().st_size < 2e6
+    stored = load_checkpoint(detection.SHIPPED_WEIGHTS).config["recipe"]
+    recipe = load_recipe("tracker")
+    assert type(recipe).model_validate(stored) == recipe
+
+
+@pytest.mark.parametrize(("name", "least"), [("pd100-snr15", 0.99), ("pd50-snr5", 0.9), ("composite", 0.96)])
+def test_the_papers_records(name, least):
+    records = (PaperRecords(name, "test")[index] for index in range(9))
+    assert f_score(sum(overlap(track(image).mask, label) for image, label in records), 3) > least
+
+
+@pytest.mark.skipif(not TOWED_ARRAY.exists(), reason="the towed-array record is not here")
+def test_a_real_record():
+    assert f_score(towed_array_overlap(TOWED_ARRAY), 1) > 0.85
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_noise_has_no_tracks(kind):
+    assert not track(NOISES[kind](np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("value", [0, 7.5, np.nan, -np.inf])
+@pytest.mark.parametrize("shape", [(8, 8), (150, 90)])
+def test_a_blank_record_has_no_tracks(value, shape):
+    tracks = track(np.full(shape, value))
+    assert not tracks and tracks.mask.shape == shape and not tracks.mask.any()
+
+
+def test_bearings_are_sub_pixel_and_on_the_given_axes():
+    (found,) = track(RECORD, bearings=(100, 36.5), seconds_per_row=2.5)
+    assert np.array_equal(found.time_s, 2.5 * ROWS)
+    assert np.abs(found.bearing_deg - (100 - 0.5 * PATH)).mean() < 0.5 * 0.1
+
+
+@pytest.mark.parametrize(
+    "rescale", [lambda x: 1e-20 * x, lambda x: 3 * x - 500, lambda x: 10 ** (x / 10), torch.from_numpy]
+)
+def test_gain_offset_and_decibels_change_nothing(rescale):
+    assert np.array_equal(track(rescale(RECORD))[0].bearing_deg, track(RECORD)[0].bearing_deg)
+
+
+@pytest.mark.parametrize("lose", [np.nan, -np.inf, "mask"])
+def test_lost_pings_do_not_break_a_track(lose):
+    lost = np.broadcast_to(((ROWS % 9 == 0) | (abs(ROWS - 100) < 20))[:, None], RECORD.shape)
+    (found,) = track(np.ma.array(RECORD, mask=lost) if lose == "mask" else np.where(lost, lose, RECORD))
+    assert found.rows[0] < 2 and found.rows[-1] == 199 and error(found, PATH).max() < 1
+
+
+@pytest.mark.parametrize(
+    ("time", "turn"), [("up", np.flipud), ("right", np.transpose), ("left", lambda x: x.T[:, ::-1])]
+)
+def test_time_can_run_any_way(time, turn):
+    plain, turned = track(RECORD), track(turn(RECORD), time=time)
+    assert np.array_equal(turned[0].bearing_deg, plain[0].bearing_deg)
+    assert np.array_equal(turned.mask, turn(plain.mask))
+
+
+@pytest.mark.parametrize("width", [128, 123])
+def test_only_a_closed_circle_wraps(width):
+    path = width - 30 + 0.3 * ROWS
+    record = drawn(path, width)
+    (found,) = track(record)
+    assert len(found.rows) == 200 and error(found, path, width).max() < 0.6
+    assert found.bearing_deg.min() >= -180 and found.bearing_deg.max() < 180
+    (repeated,) = track(np.column_stack([record, record[:, 0]]), bearings=(-180, 180))
+    assert repeated.bearing_deg == pytest.approx(found.bearing_deg)
+    assert len(track(record, bearings=(0, 180))) == 2
+
+
+@pytest.mark.parametrize("rate", [0.08, 0.25])
+def test_crossing_tracks(rate):
+    paths = 64 + np.outer((rate, -rate), np.arange(400) - 200)
+    tracks = track(drawn(paths))
+    assert [len(found.rows) for found in tracks] == [400, 400]
+    assert max(error(found, path).max() for found, path in zip(tracks, paths, strict=True)) < 2.5
+
+
+def test_a_track_starts_and_ends_with_its_target():
+    (found,) = track(drawn(np.where(abs(ROWS - 100) <= 50, PATH, np.nan)))
+    assert found.rows[[0, -1]] == pytest.approx([50, 150], abs=6)
+
+
+@pytest.mark.parametrize("zoom", [3, 8])
+def test_an_enlarged_picture(zoom):
+    (found,) = track(RECORD.repeat(zoom, 0).repeat(zoom, 1))
+    path = (PATH.repeat(zoom) + 0.5) * zoom - 0.5
+    assert len(found.rows) == 200 * zoom and error(found, path, 128 * zoom).mean() < 0.3 * zoom
+
+
+def test_chunks_leave_no_seam(monkeypatch):
+    record = long_record(2100)
+    chunked = track(record)
+    monkeypatch.setattr(detection, "CHUNK_ROWS", (4096, 4096))
+    whole = track(record)
+    assert [len(found.rows) for found in chunked] == [len(found.rows) for found in whole] == [2100] * 3
+    for one, other in zip(chunked, whole, strict=True):
+        assert error(one, other.columns, 1200).mean() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("record", "options", "message"),
+    [
+        (np.zeros(100), {}, r"shape \(100,\)"),
+        (np.zeros((20, 20, 3)), {}, "two axes"),
+        (np.zeros((20, 20), complex), {}, "magnitude"),
+        (np.broadcast_to(0.0, (10**6, 1200)), {}, "limit of 150,000,000"),
+        (np.broadcast_to(0.0, (1200, 86_400)), {}, "does time run across"),
+        (RECORD, {"bearings": (5, 5)}, "bearings must span"),
+        (RECORD, {"bearings": (0, 720)}, "bearings must span"),
+        (RECORD, {"seconds_per_row": np.nan}, "seconds per row"),
+        (RECORD, {"time": "across"}, "down, up, right, left"),
+    ],
+)
+def test_bad_arguments_are_named(record, options, message):
+    with pytest.raises(ValueError, match=message):
+        track(record, **options)
+
+
+@pytest.mark.parametrize("sweeps", [True, False])
+@pytest.mark.parametrize("wrap", [True, False])
+def test_the_network_keeps_any_size(sweeps, wrap):
+    assert Tracker(sweeps=sweeps).eval()(torch.randn(2, 1, 21, 37), wrap).shape == (2, 1, 21, 37)
