@@ -7,3 +7,4 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 add_subdirectory(csrc/cpu)
+add_subdirectory(csrc/cuda)

@@ -1,0 +1,30 @@
+from functools import partial
+
+import pytest
+import torch
+
+from btrkernels import backends
+from btrkernels.backends import cuda
+from tests.cuda_backend import emulator
+
+
+@pytest.fixture(autouse=True)
+def _without_tf32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.fixture
+def gpu_backend():
+    backend = backends.load("cuda")
+    if isinstance(backend, str):
+        pytest.skip(backend)
+    return backend
+
+
+@pytest.fixture(params=["sm70", "sm80", pytest.param("gpu", marks=pytest.mark.gpu)])
+def make_backend(request):
+    """Makes the back end, given a card's limits: emulated for each code path, then on a GPU."""
+    if request.param == "gpu":
+        return partial(cuda.Cuda, request.getfixturevalue("gpu_backend").kernels)
+    return partial(emulator.backend, int(request.param[2:]))

@@ -1,0 +1,156 @@
+"""Each path through the kernels, in each type, emulated and on a GPU."""
+
+import pytest
+import torch
+
+import btrkernels
+from btrkernels.backends import parity
+from btrkernels.backends.base import LossTerms, Workload
+from btrkernels.stencil import make_stencil
+from tests.cuda_backend import emulator
+from tests.cuda_backend.cases import CASES, measure
+
+DTYPES = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+
+
+@pytest.fixture(autouse=True)
+def _empty_tensors_hold_nan():
+    torch.set_deterministic_debug_mode("warn")
+    yield
+    torch.set_deterministic_debug_mode("default")
+
+
+def operands(case, dtype, device):
+    x = torch.randn(case.shape).to(device, dtype, memory_format=torch.channels_last)
+    channels = case.shape[1]
+    return x, (torch.randn(channels, channels, case.taps) / (4 * channels * case.taps) ** 0.5).to(x)
+
+
+def all_passes(backend, x, weight, stencil):
+    y, mask = backend.sweep(x, weight, None, stencil)
+    dx, dz = backend.sweep_adjoint(x, weight, mask, stencil)
+    return y, mask, dx, dz, backend.weight_gradient(dz, x, y, stencil)
+
+
+@DTYPES
+@pytest.mark.parametrize("name", CASES)
+def test_every_path_matches_the_oracle(make_backend, name, dtype):
+    result = measure(make_backend(**CASES[name].limits), CASES[name], dtype)
+    assert result.passed, result
+
+
+@DTYPES
+def test_every_path_of_the_loss_matches_the_oracle(make_backend, dtype):
+    result = measure(make_backend(), None, dtype)
+    assert result.passed, result
+
+
+@pytest.mark.parametrize("name", ["x-wrapped", "tiled-team"])
+def test_every_path_follows_the_tf32_flag(make_backend, name):
+    backend = make_backend(**CASES[name].limits)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        error = measure(backend, CASES[name], torch.float32).error
+    has_tf32 = backend.card(torch.device(backend.device_type, 0)).code_arch >= 80
+    assert 1e-5 < error < 1e-3 if has_tf32 else error < 1e-5
+
+
+@pytest.mark.parametrize("arch", [70, 80])
+@pytest.mark.parametrize("name", CASES)
+def test_the_cases_take_the_paths_that_they_name(name, arch):
+    sweep, limits, want = CASES[name]
+    plan = emulator.backend(arch, **limits).plan(torch.empty(sweep.shape).half(), sweep.stencil)
+    assert plan.items() >= want.items()
+    assert plan["team"] > 1 or name in ("waves", "tiled-alone")
+
+
+def test_a_view_at_an_odd_address_is_realigned(make_backend):
+    backend, case = make_backend(), parity.SweepCase((1, 16, 3, 5), "down", "x", 5)
+    x, weight = operands(case, torch.float16, backend.device_type)
+    shifted = x.new_empty(x.numel() + 1).as_strided(x.shape, x.stride(), 1).copy_(x)
+    got, want = (all_passes(backend, source, weight, case.stencil) for source in (shifted, x))
+    assert all(map(torch.equal, got, want))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_repeats_agree_to_the_bit(make_backend, dtype):
+    """On a GPU this is the race test, so it takes whole layers, with a product running beside them."""
+    on_gpu = make_backend().device_type == "cuda"
+    runs = [(make_backend(**case.limits), case.sweep) for case in CASES.values()][:: 1 if on_gpu else 4]
+    if on_gpu:
+        shapes = [(1, 128, 36, 100), (8, 128, 36, 100), (70, 128, 6, 100), (2, 1024, 6, 75)]
+        kernels = [("right", "line", 9), ("up", "x", 17)]
+        runs += [(make_backend(), parity.SweepCase(shape, *kernel)) for shape in shapes for kernel in kernels]
+        noise, side = torch.randn(1024, 1024, device="cuda"), torch.cuda.Stream()
+    for backend, case in runs:
+        x, weight = operands(case, dtype, backend.device_type)
+        first = all_passes(backend, x, weight, case.stencil)
+        differs = torch.zeros((), dtype=torch.bool, device=x.device)
+        for repeat in range(200 if on_gpu else 1):
+            if repeat % 2:
+                with torch.cuda.stream(side):
+                    noise.matmul(noise)
+            for got, want in zip(all_passes(backend, x, weight, case.stencil), first, strict=True):
+                differs |= (got != want).any()
+        assert not differs, case
+
+
+def test_repeats_of_the_loss_agree_to_the_bit(make_backend):
+    backend = make_backend()
+    pixels, repeats = (200_000, 200) if backend.device_type == "cuda" else (3000, 2)
+    input = torch.randn(4, 3, pixels, device=backend.device_type)
+    terms = LossTerms("softmax", 0.1, 0.9, True, False, None)
+    sums = torch.stack([backend.tversky_sums(input, input.argmin(1), terms) for _ in range(repeats)])
+    assert (sums == sums[0]).all()
+
+
+def test_launches_do_not_grow_with_the_map():
+    counts = []
+    with emulator.installed(emulator.backend()) as backend, btrkernels.use_backend("cuda"):
+        for size in ((3, 4), (9, 4), (3, 12)):
+            before = backend.launches()
+            btrkernels.SC(8, 3)(torch.randn(2, 8, *size, requires_grad=True)).sum().backward()
+            counts.append(backend.launches() - before)
+    assert counts == [4 * 6] * 3
+
+
+@pytest.mark.parametrize(
+    ("arch", "multiprocessors", "kibibytes"),
+    [(70, 80, 96), (70, 40, 64), (80, 108, 163), (80, 82, 99), (80, 132, 227)],
+    ids=["V100", "T4", "A100", "RTX3090", "H100"],
+)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize(("kernel", "taps"), [("line", 9), ("x", 17)])
+def test_plans_fit_each_card(arch, multiprocessors, kibibytes, dtype, kernel, taps):
+    backend = emulator.backend(arch, multiprocessors=multiprocessors, shared_bytes=kibibytes * 1024)
+    for shape in (
+        (1, 128, 36, 100),
+        (8, 128, 36, 100),
+        (999, 24, 175, 300),
+        (2, 512, 44, 75),
+        (4, 2048, 44, 75),
+    ):
+        x = torch.empty((), dtype=dtype).expand(shape)
+        plan = backend.plan(x, make_stencil("down", kernel, taps, False, False))
+        assert plan["shared_bytes"] <= kibibytes * 1024
+        if plan["resident"]:
+            assert plan["team"] * plan["images_at_once"] <= multiprocessors
+            assert plan["images_at_once"] * plan["waves"] >= shape[0]
+        else:
+            assert plan["team"] == 1 or plan["team"] * plan["tiles"] <= multiprocessors
+            assert shape[1] * dtype.itemsize > 256
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "dtype", "reason"),
+    [
+        ((1, 8, 4, 4), 3, torch.float64, "no float64"),
+        ((1, 8, 4, 4), 129, torch.float32, "at most 128 taps, got 129"),
+        ((1, 40_000, 4, 4), 3, torch.float16, "at most 32768 channels"),
+        ((2, 8, 2**15, 2**15), 3, torch.float16, "pixels a batch"),
+    ],
+)
+def test_work_past_a_limit_is_refused(shape, taps, dtype, reason):
+    work = Workload(
+        "sweep", torch.device("cpu"), dtype, shape, make_stencil("up", "line", taps, False, False)
+    )
+    assert reason in emulator.backend().refusal(work)

@@ -1,0 +1,33 @@
+"""Every test of tests/ops that takes a back end, run on the emulated kernels."""
+
+import inspect
+
+import pytest
+import torch
+
+import btrkernels
+from tests.conftest import Target
+from tests.cuda_backend import emulator
+from tests.ops import test_loss, test_sweep
+
+
+@pytest.fixture
+def backend():
+    with (
+        emulator.installed(emulator.backend()),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        btrkernels.use_backend("cuda"),
+    ):
+        yield Target("cuda", "cpu")
+
+
+def _tests_of(module):
+    return {
+        name: staticmethod(test)
+        for name, test in vars(module).items()
+        if name.startswith("test_") and "backend" in inspect.signature(test).parameters
+    }
+
+
+TestSweep = type("TestSweep", (), _tests_of(test_sweep))
+TestLoss = type("TestLoss", (), _tests_of(test_loss))
