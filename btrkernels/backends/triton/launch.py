@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...stencil import Stencil, Tap
 from ..base import MASK_BITS, Backend, LossTerms, Workload, empty_map, empty_mask
+from ..tf32 import tf32_allowed
 from . import devices, loss_kernels, plans, runs, sweep_kernels
 from .devices import card_of
 
@@ -16,14 +17,10 @@ MAX_WORDS = 2**30
 
 
 def uses_tf32(x: Tensor) -> bool:
-    if x.dtype != torch.float32 or x.is_cpu:
-        return False
-    if hasattr(torch.backends.cudnn, "conv"):  # from torch 2.9, where reading the older flag can raise
-        return torch.backends.cudnn.conv.fp32_precision == "tf32"
-    return torch.backends.cudnn.allow_tf32
+    return x.dtype == torch.float32 and not x.is_cpu and tf32_allowed()
 
 
-def run(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: object, **named: object) -> None:
+def run(kernel: Any, grid: tuple[int, ...], first: Tensor, /, *arguments: object, **named: object) -> None:
     with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
         kernel[grid](first, *arguments, **named)
 

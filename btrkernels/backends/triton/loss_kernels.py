@@ -162,7 +162,7 @@ def tversky_sums(
         x, _y, kept, valid = _elements(
             input, target, input_class, target_class, live, classes, K, CLASS_MAP, IGNORE
         )
-        bad = ~valid
+        bad = valid == 0  # Triton 3.2's interpreter has no `~`
         if ACTIVATION == "none":
             bad = bad | (x < 0) | (x > 1)
         poison += tl.sum(tl.where(kept & counts & bad, float("nan"), 0.0), 0, keep_dims=True)

@@ -131,7 +131,6 @@ def recurrence(
                 message += tl.load(bias + column, (column < C) & receives, other=0.0).to(tl.float32)
         if PASS == "adjoint":
             words = tl.load(mask + pixel * WORDS + word, word_inside).to(tl.int32)
-            passed = tl.reshape((words[:, :, None] >> bit) & 1, (BLOCK_M, BLOCK_N)) != 0
 
         # Not a `for`: Triton 3.2 would pipeline that, and start a run's loads before its wait.
         run = 0
@@ -177,6 +176,7 @@ def recurrence(
         else:
             total = value.to(tl.float32) + message
             if PASS == "adjoint":
+                passed = tl.reshape((words[:, :, None] >> bit) & 1, (BLOCK_M, BLOCK_N)) != 0
                 store(state + here, tl.where(passed, total, 0.0), inside)
                 _signal(finished + index)
             store(out + here, total, inside)
