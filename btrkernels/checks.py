@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from numbers import Integral
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -25,6 +26,10 @@ def under_transform() -> bool:
 def being_traced() -> bool:
     """Whether a compiler, an exporter or TorchScript is recording the call."""
     return torch.compiler.is_compiling() or torch._C._is_tracing()
+
+
+def refuse_scripting(module: object) -> NoReturn:
+    raise RuntimeError(f"{type(module).__name__} cannot be scripted; use torch.jit.trace or torch.export")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -163,6 +168,8 @@ def check_class_weight(
     if len(shape) != 1 or (classes is not None and shape[0] != classes):
         raise ValueError(f"class_weight must hold one number per class ({classes or 'K'}), got shape {shape}")
     if isinstance(class_weight, Tensor):
+        if class_weight.requires_grad and torch.is_grad_enabled():
+            raise ValueError("class_weight requires grad, but the loss has no gradient for it; detach it")
         if not class_weight.is_cpu or torch.compiler.is_compiling():
             return  # reading it would sync the host
         class_weight = class_weight.tolist()

@@ -21,6 +21,7 @@ class Sweep(nn.Module):
     """One sweep with its own weights. The options are those of `btrkernels.sweep`."""
 
     bias: nn.Parameter | None
+    __prepare_scriptable__ = checks.refuse_scripting
 
     def __init__(
         self,

@@ -29,6 +29,7 @@ class TverskyLoss(nn.Module):
     default_gamma = 1.0
     default_modified = False
     class_weight: Tensor | None
+    __prepare_scriptable__ = checks.refuse_scripting
 
     def __init__(
         self,

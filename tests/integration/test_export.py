@@ -141,6 +141,12 @@ def test_a_torchscript_trace_trains_at_any_size():
     assert_close(step(torch.jit.load(file), *inputs), step(model, *inputs))
 
 
+def test_scripting_says_to_trace_instead():
+    for module in (nn.Sequential(btrkernels.SC(2, 3)), btrkernels.TverskyLoss()):
+        with pytest.raises(RuntimeError, match=r"use torch\.jit\.trace"):
+            torch.jit.script(module)
+
+
 class OnTheCircle(nn.Module):
     def __init__(self):
         super().__init__()
