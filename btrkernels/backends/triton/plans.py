@@ -92,7 +92,8 @@ def recurrence(
         work = sum(HANDOFF_CYCLES + run.size * per_tap for run in runs)
         return max(ceil_div(tiles, card.processors) * chain, tiles / card.processors * work)
 
-    columns = _block(channels, 16, _widest(arithmetic))
+    # A tile's own input waits in registers beside its sum, and 128 × 128 of float32 would spill.
+    columns = _block(channels, 16, _widest(arithmetic) if arithmetic.itemsize == 2 else 64)
     shapes = [(m, min(n, columns)) for m, n in TILE_SHAPES if m <= _widest(arithmetic)]
     tile = min((_tile(m, n, channels, arithmetic, card) for m, n in shapes), key=cycles)
     # A second program on a processor slows the chain, unless a slice has enough tiles for both.
