@@ -124,5 +124,13 @@ class Cpu(Backend):
         self.kernels.tversky_gradient(_loss(input, target, terms), grad_sums.data_ptr(), _planes(grad))
         return grad
 
+    def transpose(self, x: Tensor, to_channels_last: bool) -> Tensor:
+        """A float32 map from one dense memory format to the other."""
+        batch, channels, height, width = x.shape
+        out = empty_map(x) if to_channels_last else x.new_empty(x.shape)
+        sides = (channels, height * width) if to_channels_last else (height * width, channels)
+        self.kernels.transpose(x.data_ptr(), out.data_ptr(), batch, *sides, torch.get_num_threads())
+        return out
+
 
 BACKEND = Cpu()

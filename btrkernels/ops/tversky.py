@@ -1,5 +1,6 @@
 """The Tversky losses: a fused reduction to per-class sums, and the algebra on those sums."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,18 +11,38 @@ from .. import backends, checks, reference
 from ..backends.base import Backend, LossTerms, Workload, accumulator_type
 from .library import UNFUSED, backend_name, define
 
+_TERMS = len(LossTerms._fields)
+
 
 def _kernels(input: Tensor, backend: str) -> Backend:
     return backends.resolve(backend, Workload("loss", input.device, input.dtype, tuple(input.shape)))
 
 
 def _empty_sums(input: Tensor, per_image: bool) -> Tensor:
-    return input.new_empty(
-        input.shape[0] if per_image else 1, input.shape[1], 3, dtype=accumulator_type(input.dtype)
-    )
+    images = input.shape[0] if per_image else 1
+    return input.new_empty(images, input.shape[1], 3, dtype=accumulator_type(input.dtype))
 
 
-def _sums(
+def _as_arrays(tensor: Tensor) -> Any:
+    """On so few numbers, NumPy's calls cost a third of PyTorch's."""
+    return tensor.numpy() if tensor.is_cpu else tensor
+
+
+def _weighted_loss(sums: Any, weights: Any, gamma: float, smooth: float) -> Any:
+    """Return Σ weight · (E / (TP + E + smooth)) ** gamma. TP and E are overwritten with its derivatives."""
+    tp, error = sums[..., 0], sums[..., 1]
+    perfect = error == 0  # then the loss and its derivatives are 0
+    right = tp + smooth
+    whole = right + error + perfect
+    ratio = error / whole
+    factor = weights if gamma == 1 else weights * (ratio + (ratio == 0)) ** (gamma - 1)
+    loss = (factor * ratio).sum()
+    factor = factor * gamma / whole * ~perfect
+    sums[..., 0], sums[..., 1] = -factor * ratio, factor * (right / whole)
+    return loss
+
+
+def _forward(
     input: Tensor,
     target: Tensor,
     activation: str,
@@ -31,16 +52,50 @@ def _sums(
     per_image: bool,
     ignore_index: int | None,
     backend: str,
-) -> Tensor:
+    gamma: float,
+    smooth: float,
+    include_background: bool,
+    class_weight: Tensor | None,
+    group_name: str | None,
+) -> tuple[Tensor, Tensor]:
+    """The loss, and its derivatives by the sums."""
     kernels = _kernels(input, backend)
-    if input.numel() == 0:
-        return _empty_sums(input, per_image).zero_()
-    sums = kernels.tversky_sums(
-        input, target, LossTerms(activation, alpha, beta, modified, per_image, ignore_index)
+    terms = LossTerms(activation, alpha, beta, modified, per_image, ignore_index)
+    sums = (
+        kernels.tversky_sums(input, target, terms) if input.numel() else _empty_sums(input, per_image).zero_()
     )
-    if sums.is_cpu and sums[:, 0, 2].isnan().any():  # on a GPU the NaN stands, since looking would sync
+    values = _as_arrays(sums)
+    if sums.is_cpu and math.isnan(values[:, 0, 2].sum()):  # on a GPU the NaN stands, since looking would sync
         checks.raise_if_out_of_range(input, target, ignore_index, activation)
-    return sums
+
+    group = None if group_name is None else dist.distributed_c10d._resolve_process_group(group_name)  # type: ignore[arg-type]
+    if group and not per_image:
+        dist.all_reduce(sums, group=group)
+    first = 0 if include_background else 1
+    weights: Any = 1 / (input.shape[1] - first)
+    if class_weight is not None:
+        weights = _as_arrays(class_weight)[first:]
+        weights = weights / weights.sum()
+    if per_image:
+        images = sums[..., 2].any(1).sum()
+        if group:
+            dist.all_reduce(images, group=group)
+        weights = weights / _as_arrays(images.clamp(min=1).to(sums.dtype))
+    loss = torch.as_tensor(
+        _weighted_loss(values[:, first:], weights, gamma, smooth), dtype=sums.dtype, device=sums.device
+    )
+    if first:
+        values[:, 0] = 0
+    if group:
+        if per_image:
+            dist.all_reduce(loss, group=group)
+        sums *= group.size()  # which DDP's average then removes
+    return loss, sums
+
+
+def _fake(input: Tensor, target: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    slopes = _empty_sums(input, LossTerms(*options[:_TERMS]).per_image)
+    return slopes.new_empty(()), slopes
 
 
 def _gradient(
@@ -61,32 +116,21 @@ def _gradient(
     return _kernels(input, backend).tversky_gradient(input, target, grad_sums.contiguous(), terms)
 
 
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     input, target, *ctx.options = inputs
-    ctx.save_for_backward(input, target)
+    ctx.save_for_backward(input, target, output[1])
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, grad_sums: Tensor) -> tuple[Tensor | None, ...]:
-    return gradient_op(*ctx.saved_tensors, grad_sums, *ctx.options), None, *(None for _ in ctx.options)
+def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    input, target, slopes = ctx.saved_tensors
+    dinput = None if grad is None else gradient_op(input, target, slopes * grad, *ctx.options[: _TERMS + 1])
+    return dinput, None, *[None] * len(ctx.options)
 
 
-sums_op = define(
-    "tversky_sums",
-    _sums,
-    lambda input, target, activation, alpha, beta, modified, per_image, *_: _empty_sums(input, per_image),
-    _backward,
-    _setup_context,
-)
+loss_op = define("tversky_loss", _forward, _fake, _backward, _setup_context)
 gradient_op = define("tversky_gradient", _gradient, lambda input, *_: torch.empty_like(input))
-
-
-def _pooled(local: Tensor, group: "dist.ProcessGroup | None") -> Tensor:
-    """The sum over ranks. Its gradient is scaled by their number, which DDP's average then removes."""
-    if group is None:
-        return local
-    total = local.detach().clone()
-    dist.all_reduce(total, group=group)
-    return total + (local - local.detach()) * dist.get_world_size(group)
 
 
 def tversky_loss(
@@ -147,20 +191,23 @@ def tversky_loss(
     input, target, activation = checks.loss_operands(input, target, activation, include_background)
     checks.check_class_weight(class_weight, include_background, input.shape[1])
 
-    sums = sums_op(input, target, activation, alpha, beta, modified, per_image, ignore_index, backend)
-    tp, error, counted = (sums if per_image else _pooled(sums, process_group)).unbind(2)
-    perfect = error == 0
-    error = error.masked_fill(perfect, 1)
-    losses = ((error / (tp + error + smooth)) ** gamma).masked_fill(perfect, 0)
-    first = 0 if include_background else 1
-    if class_weight is None:
-        total = losses[:, first:].mean(1).sum()
-    else:
-        weights = torch.as_tensor(class_weight, dtype=losses.dtype).to(losses.device, non_blocking=True)[
-            first:
-        ]
-        total = (losses[:, first:] * (weights / weights.sum())).sum()
-    if not per_image:
-        return total
-    total, images = _pooled(torch.stack([total, counted.any(1).sum(dtype=total.dtype)]), process_group)
-    return total / images.clamp(min=1)
+    if class_weight is not None:
+        weights = torch.as_tensor(
+            class_weight, dtype=accumulator_type(input.dtype), device=getattr(class_weight, "device", "cpu")
+        )
+        class_weight = weights.detach().to(input.device, non_blocking=input.is_cuda)
+    if input.shape[2] == 1 and not per_image:  # (N, K) scores: the kernels vectorise over pixels
+        input, target = input.transpose(0, 2), target.transpose(0, -1)
+    terms = activation, float(alpha), float(beta), bool(modified), bool(per_image), ignore_index
+    group_name = None if process_group is None else process_group.group_name
+    return loss_op(
+        input,
+        target,
+        *terms,
+        backend,
+        float(gamma),
+        float(smooth),
+        bool(include_background),
+        class_weight,
+        group_name,
+    )[0]

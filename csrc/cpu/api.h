@@ -62,7 +62,7 @@ struct Kernels {
     void (*sweep_adjoint)(const Sweep&, const float* grad, const float* weight, const MaskWord* mask, float* dx,
                           float* dz);
     void (*weight_gradient)(const Sweep&, const float* dz, const float* x, const float* y, float* dweight);
-    bool (*tversky_sums)(const Loss&, float* sums);
+    void (*tversky_sums)(const Loss&, float* sums);
     void (*tversky_gradient)(const Loss&, const float* grad_sums, const Planes& grad);
     void (*transpose)(const float* from, float* to, Index batch, Index rows, Index columns, int threads);
 };

@@ -85,7 +85,7 @@ PYBIND11_MODULE(_cpu, module) {
             },
             without_gil)
         .def(
-            "tversky_sums", [](const Kernels& k, const Loss& loss, Address sums) { return k.tversky_sums(loss, at(sums)); },
+            "tversky_sums", [](const Kernels& k, const Loss& loss, Address sums) { k.tversky_sums(loss, at(sums)); },
             without_gil)
         .def(
             "tversky_gradient",

@@ -45,16 +45,26 @@ struct Float16 {
     }
 };
 
+constexpr Index size_of(Type type) {
+    constexpr Index kBytes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+    return kBytes[int(type)];
+}
+
 // A run of consecutive pixels in one plane.
 struct Run {
     Index image, plane, pixel, count;
 };
 
+inline char* address_of(const Planes& planes, Run run) {
+    const Index element = run.image * planes.image_stride + run.plane * planes.class_stride + run.pixel * planes.pixel_stride;
+    return static_cast<char*>(planes.data) + element * size_of(planes.type);
+}
+
 // Calls body(element, i) on each element of the run, which has type T.
 template <class T, class Body>
 BTR_INLINE void for_each_element(const Planes& planes, Run run, Body body) {
     const Index stride = planes.pixel_stride;
-    T* __restrict data = static_cast<T*>(planes.data) + run.image * planes.image_stride + run.plane * planes.class_stride + run.pixel * stride;
+    T* __restrict data = reinterpret_cast<T*>(address_of(planes, run));
     if (stride == 1) {
 #pragma omp simd
         for (Index i = 0; i < run.count; ++i) body(data[i], i);

@@ -107,13 +107,22 @@ BTR_INLINE V max(V a, V b) {
 BTR_INLINE Ints min(Ints a, Ints b) { return a < b ? a : b; }
 
 // exp(x) for x <= 0, to about one unit in the last place. It is 0 below the normal range, and keeps NaN.
-BTR_INLINE Vec exp_of_negative(Vec x) {
+// Several vectors go in step, because one is a chain too long for the processor to overlap with the next.
+template <int N>
+BTR_INLINE void exp_of_negatives(Vec (&x)[N]) {
     constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves a biased exponent in the low bits
-    const Vec shifted = x * 1.44269504f + kRounder, power = shifted - kRounder;
-    const Vec r = (x - power * 0.693359375f) + power * 2.12194440e-4f;  // ln 2 in two parts
-    Vec series = splat(1.f / 5040);
-    for (float coefficient : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) series = series * r + coefficient;
-    return x < -87.f ? Vec{} : series * Vec((Ints(shifted) & 0xff) << 23);
+    constexpr float kSeries[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f};
+    Vec shifted[N], rest[N], series[N];
+    BTR_UNROLL for (int i = 0; i < N; ++i) shifted[i] = x[i] * 1.44269504f + kRounder;
+    BTR_UNROLL for (int i = 0; i < N; ++i) {
+        const Vec power = shifted[i] - kRounder;
+        rest[i] = (x[i] - power * 0.693359375f) + power * 2.12194440e-4f;  // ln 2 in two parts
+        series[i] = splat(1.f / 5040);
+    }
+    BTR_UNROLL for (float coefficient : kSeries) {
+        BTR_UNROLL for (int i = 0; i < N; ++i) series[i] = series[i] * rest[i] + coefficient;
+    }
+    BTR_UNROLL for (int i = 0; i < N; ++i) x[i] = x[i] < -87.f ? Vec{} : series[i] * Vec(Ints(shifted[i]) << 23);
 }
 
 template <int Half, int... Lane>

@@ -1,4 +1,4 @@
-"""The C++ paths that the planner and this processor would not all pick: each build, DFT size and thread grid."""
+"""The C++ paths that the planner and this processor would not all pick: each build, plan and thread grid."""
 
 from contextlib import contextmanager
 from unittest import mock
@@ -139,3 +139,26 @@ def test_16_bit_conversions_are_exact(instruction_set, dtype):
     p = torch.zeros_like(factors, dtype=dtype)
     got = backend.tversky_gradient(p, p, torch.nn.functional.pad(factors, (1, 1)), terms)
     torch.testing.assert_close(got, factors.to(dtype), rtol=0, atol=0, equal_nan=True)
+
+
+@each_build
+@given(st.tuples(st.integers(1, 3), st.integers(1, 70), st.integers(1, 20), st.integers(1, 90)))
+def test_the_transposes(instruction_set, shape):
+    x, backend = torch.randn(shape), Cpu(instruction_set)
+    last = backend.transpose(x, True)
+    back = backend.transpose(last, False)
+    assert last.is_contiguous(memory_format=torch.channels_last) and back.is_contiguous()
+    assert torch.equal(last, x) and torch.equal(back, x)
+
+
+@pytest.mark.parametrize("upstream_layout", parity.LAYOUTS)
+def test_a_large_contiguous_map_goes_through_the_transposes(upstream_layout):
+    x, weight, bias, upstream = sweep_case((2, 5, 3, 2300), 3, bias=True)
+    check_sweep(CPU, (x.abs(), weight.abs(), bias.abs(), parity.LAYOUTS[upstream_layout](upstream)), "down")
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_loss_of_many_blocks(classes):
+    target = torch.randint(max(classes, 2), (3, 100_003))
+    with kernels(next(iter(INSTRUCTION_SETS)), threads=2):
+        check_loss(CPU, torch.randn(3, classes, 100_003), target, per_image=True)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import btrkernels
 from btrkernels import reference, tversky_loss
 from btrkernels.checks import LABEL_TYPES
+from tests.conftest import Target
 from tests.ops import parity
 from tests.ops.parity import LAYOUTS, assert_close, check_loss, error, oracle_loss, run_loss
 
@@ -112,7 +113,8 @@ def test_opcheck(backend, layout):
     options = ("softmax", 0.1, 0.9, True, True, None, backend.name)
     ops = torch.ops.btrkernels
     torch.library.opcheck(ops.tversky_gradient.default, (input, target, input.new_ones(2, 3, 3), *options))
-    torch.library.opcheck(ops.tversky_sums.default, (input.requires_grad_(), target, *options))
+    algebra = (1.3, 1e-5, False, input.new_tensor([1, 2, 3]), None)
+    torch.library.opcheck(ops.tversky_loss.default, (input.requires_grad_(), target, *options, *algebra))
 
 
 def test_float16_on_a_whole_record(backend):
@@ -251,3 +253,22 @@ def test_double_backward_is_refused():
     (grad,) = torch.autograd.grad(tversky_loss(input, torch.ones(2, 5)), input, create_graph=True)
     with pytest.raises(RuntimeError, match="no double backward"):
         grad.sum().backward()
+
+
+def test_the_algebra_is_the_same_on_tensors(monkeypatch):
+    """The CPU does it in NumPy, so this is the only run of a GPU's form without a GPU."""
+    monkeypatch.setattr("btrkernels.ops.tversky._as_arrays", lambda tensor: tensor)
+
+    @given(loss_cases())
+    def check(case):
+        check_loss(Target("cpu", "cpu"), case[0], case[1], **case[2])
+
+    check()
+
+
+@pytest.mark.parametrize("per_image", [False, True])
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_scores_without_pixels(backend, per_image, one_hot):
+    target = torch.randint(4, (9,))
+    target = torch.eye(4)[target] if one_hot else target
+    check_loss(backend, torch.randn(9, 4), target, activation="softmax", per_image=per_image)
