@@ -105,6 +105,7 @@ def test_a_compiled_model_follows_the_block_around_it():
         assert used == {fused}
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="its compiler cannot trace contextlib")
 def test_a_block_inside_compiled_code_breaks_no_graph():
     model, inputs = Segmenter(), batch()
 
