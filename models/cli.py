@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from .commands import evaluate, segment, selfcheck, simulate_btr, simulate_sidescan, study, track, train
+from .commands import demo, evaluate, segment, selfcheck, simulate_btr, simulate_sidescan, study, track, train
 from .extras import install_advice
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 simulate = typer.Typer(help="Write a labelled, simulated data set.", no_args_is_help=True)
 
+app.command()(demo.demo)
 app.command()(selfcheck.selfcheck)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
