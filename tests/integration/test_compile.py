@@ -5,7 +5,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import btrkernels
-from tests.integration.helpers import step
+from tests.integration.helpers import Segmenter, batch, step
 from tests.ops.parity import assert_close
 
 
@@ -45,6 +45,17 @@ def test_checkpointing_and_autocast_compile():
 
     compiled = torch.compile(forward, fullgraph=True, backend="aot_eager")
     assert_close(step(layer, x, forward=compiled), step(layer, x, forward=forward))
+
+
+@pytest.mark.parametrize("interruption", ["graph break", "disabled layer"])
+def test_a_training_step_that_is_only_partly_compiled(interruption):
+    model, inputs = Segmenter(), batch()
+    want = step(model, *inputs)
+    if interruption == "graph break":
+        model.context.up.register_forward_hook(lambda *_: torch._dynamo.graph_break())
+    else:
+        model.context.forward = torch.compiler.disable(model.context.forward)
+    assert_close(torch.compile(step, backend="aot_eager")(model, *inputs), want)
 
 
 def test_a_bad_label_is_still_caught():
