@@ -14,7 +14,7 @@ RULE = f"""\
 auto takes the first back end that serves the call and, on a GPU, has passed one parity check:
   CPU: cpu, torch
   GPU below compute capability 8.0: cuda, torch (Triton has no tensor-core code there)
-  GPU from 9.0, sweeps of at least {WIDE_CHANNELS} channels and {WIDE_SLICE:,} values a slice: triton, cuda, torch
+  GPU from 9.0, sweeps from {WIDE_CHANNELS} channels and {WIDE_SLICE:,} values a slice: triton, cuda, torch
   any other GPU work: cuda, triton, torch
   other devices: torch"""
 

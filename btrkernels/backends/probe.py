@@ -51,8 +51,9 @@ def trusted(name: str, backend: Backend, work: Workload) -> bool:
             _verdicts[key] = result.passed
             if not result.passed:
                 warnings.warn(
-                    f"btrkernels will not use the {name!r} back end's {work.dtype} {work.op} on {work.device}, "
-                    f"which failed its parity check ({result}). Please report what `btrkernels selfcheck` prints.",
+                    f"btrkernels will not use the {name!r} back end for a {work.dtype} {work.op} on "
+                    f"{work.device}: it failed its parity check ({result}). "
+                    "Please report what `btrkernels selfcheck` prints.",
                     RuntimeWarning,
                     stacklevel=1,
                 )

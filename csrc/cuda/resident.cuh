@@ -76,6 +76,7 @@ class ResidentBlock {
   const int first_position = blockIdx.x % layout.row_blocks * layout.rows;
   const int first_channel = blockIdx.x / layout.row_blocks * layout.columns;
 
+  // Needs no barrier of its own: the first window is all zeros, and a barrier follows it.
   __device__ __forceinline__ explicit ResidentBlock(const ResidentArgs<P>& args)
       : product(args.product), walk(args.product.walk), layout(args.layout) {
     const int vectors = walk.causal_count * walk.depth / P::kVector;
@@ -97,7 +98,6 @@ class ResidentBlock {
       const int row = 2 * (layout.halo + walk.taps[i / products_per_tap].shift);
       offsets[i] = row * layout.window_pitch + i % products_per_tap * P::kDepth;
     }
-    __syncthreads();
   }
 
   // Other blocks wrote the slice, so it is read from L2: this multiprocessor's L1 may hold an older line.

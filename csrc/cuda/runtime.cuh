@@ -78,8 +78,10 @@ inline int attribute(cudaDeviceAttr which, int device) {
 // Lets the kernel use more than 48 KiB of shared memory, and returns how many blocks the device holds at once.
 template <class Args>
 int prepare(void (*kernel)(Args), int shared_bytes, const Device& device) {
+  cudaFuncAttributes code;
+  check(cudaFuncGetAttributes(&code, kernel), "find code for this device");
   // Always the card's maximum, so that no plan lowers the limit under another.
-  const int most = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.index);
+  const int most = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.index) - code.sharedSizeBytes;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "allow shared memory");
   int blocks = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, kThreads, shared_bytes), "find occupancy");

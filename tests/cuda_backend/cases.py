@@ -25,6 +25,7 @@ CASES = {
         SweepCase((1, 8, 300, 3), "right", "x", 5), {"multiprocessors": 2}, {"warp_fragments": 2, "team": 2}
     ),
     "tiled-team": Case(SweepCase((1, 64, 3, 10), "down", "x", 17), NO_ROOM, {"resident": 0, "tiles": 1}),
+    "tiled-teams": Case(SweepCase((3, 64, 2, 55), "down", "line", 9), NO_ROOM, {"team": 2, "tiles": 2}),
     "tiled-alone": Case(
         SweepCase((2, 136, 3, 85), "up", "line", 1), {"cooperative": False}, {"team": 1, "tiles": 4}
     ),

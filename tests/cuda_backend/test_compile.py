@@ -64,6 +64,8 @@ def test_machine_code(module, arch):
         if match := re.search(rf"\d({'|'.join(PRODUCTS)})INS_\d+(\w+?\d\d)E", name):
             products += 1
             assert ("HMMA" in code) == (arch >= first_with_tensor_cores[match[2]]), name
+            if match[1] != "gradient_parts":  # they read what other blocks of the launch wrote
+                assert not re.search(r"LDG\S*CONSTANT", code), f"{name} loads through the read-only cache"
             if match[1] == "resident_sweep":  # it reads other blocks' slices past L1
                 assert re.search(r"LDG\S*128\S*STRONG\.GPU", code), name
     assert products == 16

@@ -35,7 +35,7 @@ enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 using cudaStream_t = struct Stream*;
 
 struct cudaFuncAttributes {
-  int ptxVersion;
+  int ptxVersion, sharedSizeBytes;
 };
 
 namespace emulator {
@@ -102,7 +102,7 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int)
 
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
-  attributes->ptxVersion = __CUDA_ARCH__ / 10;
+  *attributes = {__CUDA_ARCH__ / 10, 0};
   return cudaSuccess;
 }
 

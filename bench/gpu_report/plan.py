@@ -1,0 +1,106 @@
+"""The report's stages. Those of one phase run at the same time."""
+
+import os
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from .build import ROOT
+from .machine import Machine
+from .stages import Stage
+
+PYTHON = [sys.executable, "-m"]
+PYTEST = [*PYTHON, "pytest", "-q", "-m", "gpu", "--tb=short", "-p", "no:cacheprovider"]
+KERNELS = "tests/cuda_backend/test_kernels.py"
+NOT_RACE = "not repeats"
+
+
+class Phase(NamedTuple):
+    seconds: int
+    stages: list[Stage]
+
+
+def _builds(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
+    def build(name: str, folder: Path, architectures: str, *targets: str) -> Stage:
+        variables = {"BTRKERNELS_CUDA": "1", "TORCH_CUDA_ARCH_LIST": architectures, "CUDAFLAGS": "-lineinfo"}
+        return Stage(name, [*PYTHON, "bench.gpu_report.build", str(folder), *targets], ROOT, variables)
+
+    stages = [build("build", native, machine.capability, *["_cuda"] * machine.rehearsal)]
+    if oldest:  # A newer card runs this build's PTX. CUDA 13 starts at 7.5, which takes the same path as 7.0.
+        version = "7.0" if "release 12." in machine.nvcc else "7.5"
+        stages.append(build("build-sm70-path", oldest, f"{version}+PTX", "_cuda"))
+    return stages
+
+
+def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
+    def tests(name: str, selection: str, *arguments: str, folder: Path = native) -> Stage:
+        expects = " skipped" if machine.rehearsal else " passed"
+        return Stage(name, [*PYTEST, "-k", selection, *arguments], folder, {"OMP_NUM_THREADS": "1"}, expects)
+
+    def sanitized(tool: str) -> Stage:
+        stage = tests(tool, "every_path", KERNELS)
+        # Without torch's cache, each tensor is an allocation of its own, with its own bounds.
+        variables = {**stage.variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
+        options = [
+            "--tool",
+            tool,
+            "--error-exitcode",
+            "1",
+            "--launch-timeout",
+            "120",
+            "--report-api-errors",
+            "no",
+        ]
+        prefix = [] if machine.rehearsal else [sanitizer, *options, "--kernel-name", "kns=3btr"]
+        return stage._replace(command=[*prefix, *stage.command], variables=variables)
+
+    tools = ("memcheck", "racecheck", "synccheck")
+    stages = [
+        Stage("selfcheck", [*PYTHON, "btrkernels.models.cli", "selfcheck"], native, {"OMP_NUM_THREADS": "1"}),
+        tests("parity-cuda", "cuda-on-gpu or torch-on-gpu", "tests/ops"),
+        tests("kernels", NOT_RACE, "tests/cuda_backend"),
+        tests("race", "repeats", KERNELS),
+        tests(
+            "integration",
+            "",
+            "tests/integration/test_compile.py",
+            "tests/integration/test_training_features.py",
+        ),
+        *map(sanitized, tools[: 1 if machine.rehearsal else None]),
+    ]
+    if oldest:
+        stages.append(
+            tests("parity-sm70-path", "cuda-on-gpu or every_path", "tests/ops", KERNELS, folder=oldest)
+        )
+        workers = f"--numprocesses={(os.cpu_count() or 1) // 3}"  # it compiles for nearly every test
+        stages.append(tests("parity-triton", "triton", "tests/ops", "tests/triton_backend", workers))
+    return stages
+
+
+def _benchmarks(machine: Machine, native: Path) -> list[Phase]:
+    def phase(name: str, seconds: int, *options: str) -> Phase:
+        command = [*PYTHON, "bench", f"--json={native / name}.json", *options]
+        return Phase(seconds, [Stage(name, command, native)])
+
+    if machine.rehearsal:
+        return [phase("bench-narrow", 60, "--device=cpu", "--random=1", "--seed=4", "--only=forward")]
+    return [
+        phase("bench-narrow", 60, "--device=cuda", "--only=x128x"),
+        phase("bench-wide", 70, "--device=cuda", "--only=x2048x"),
+        phase(
+            "bench-loss", 60, "--device=cuda", "--only=MTL" + ("" if find_spec("monai") else " and not MONAI")
+        ),
+    ]
+
+
+def phases(machine: Machine, native: Path, other: Path) -> list[Phase]:
+    """Their limits add up to 450 seconds."""
+    oldest = other if float(machine.capability) >= 8 else None
+    return [
+        Phase(90, _builds(machine, native, oldest)),
+        Phase(170, _checks(machine, native, oldest)),
+        *_benchmarks(machine, native),
+    ]
