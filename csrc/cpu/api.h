@@ -28,8 +28,8 @@ struct Sweep {
 
 // How a sweep is computed.
 struct Plan {
-    int transform;  // the size of the DFT along each slice, or 0 for none
-    int period;     // how many slices share products along diagonals
+    int transform;                   // the size of the DFT along each slice, or 0 for none
+    int period;                      // how many slices share products along diagonals
     int row_groups, channel_groups;  // the grid of threads
 };
 

@@ -39,7 +39,7 @@ BTR_INLINE void analyse(const Vec* x, HalfSpectrum<N>& out) {
     constexpr Twiddles<N> w;
     if constexpr (N % 2) {
         out.re[0] = x[0];
-        BTR_UNROLL for (int j = 1; j <= N / 2; ++j) out.re[0] += x[j * Stride] + x[(N - j) * Stride];
+    BTR_UNROLL for (int j = 1; j <= N / 2; ++j) out.re[0] += x[j * Stride] + x[(N - j) * Stride];
         BTR_UNROLL for (int k = 1; k <= N / 2; ++k) {
             out.re[k] = x[0];
             out.im[k] = -Vec{};

@@ -43,9 +43,16 @@ class Multiplier {
         for (const Term& term : terms) {
             for_each_piece({0, weights.vectors()}, kDepthVectors, [&](Range read) {
                 const Index first = read.begin * kLanes, depth = std::min(out.channels, read.end * kLanes) - first;
-                const Index rows = gather(conv_.sources.of(term.reads[0].tap), term.reads, segments, count, {gathered_.get(), stride_, read, out.channels});
-                const Product product{gathered_.get(), stride_, weights.tap(out.vectors.begin, term.matrix) + first, weights.tap_stride(),
-                                      out.to, out.stride, depth, accumulate};
+                const Index rows = gather(conv_.sources.of(term.reads[0].tap), term.reads, segments, count,
+                                          {gathered_.get(), stride_, read, out.channels});
+                const Product product{gathered_.get(),
+                                      stride_,
+                                      weights.tap(out.vectors.begin, term.matrix) + first,
+                                      weights.tap_stride(),
+                                      out.to,
+                                      out.stride,
+                                      depth,
+                                      accumulate};
                 sum_over_channels<Real>(product, rows, out.vectors.size(), depth);
                 accumulate = true;
             });
@@ -63,16 +70,19 @@ class DirectMessages {
     std::vector<Segment> segments_, extended_;
 
     Vec* pending(const Pass& pass, Index delay) const {
-        return pending_.get() + (pass.step + delay) % period_ * written_.size() * pending_stride_ + (period_ > 1) * pass.offset;
+        return pending_.get() + (pass.step + delay) % period_ * written_.size() * pending_stride_ +
+               (period_ > 1) * pass.offset;
     }
 
     void share_out(const Group& group, const Pass& pass, Index segments) {
         for (Index i = 0; i < segments; ++i) extended_[i] = with_halo(segments_[i], group);
-        multiplier_.apply(group.terms, extended_.data(), segments, {shared_.get(), shared_stride_, written_, conv_.sweep.channels}, false);
+        multiplier_.apply(group.terms, extended_.data(), segments,
+                          {shared_.get(), shared_stride_, written_, conv_.sweep.channels}, false);
         for (Index v = 0; v < written_.size(); ++v) {
             for (Index delay : group.delays) {
                 Vec* __restrict to = pending(pass, delay) + v * pending_stride_;
-                const Vec* __restrict from = shared_.get() + v * shared_stride_ + (group.slope > 0 ? group.reach() - delay : delay);
+                const Vec* __restrict from =
+                    shared_.get() + v * shared_stride_ + (group.slope > 0 ? group.reach() - delay : delay);
                 for (Index i = 0; i < segments; ++i, from += group.reach()) {
                     for (Index left = segments_[i].count; left > 0; --left) *to++ += *from++;
                 }
@@ -98,7 +108,8 @@ class DirectMessages {
     void send(const Pass& pass, const Receiver& receive) {
         const Index segments = join(pass.places, pass.tiles, segments_.data()), phase = pass.step % period_;
         for (Index delay = 0; phase == 0 && delay < period_; ++delay) {
-            for (Index v = 0; v < written_.size(); ++v) std::fill_n(pending(pass, delay) + v * pending_stride_, pass.tiles, Vec{});
+            for (Index v = 0; v < written_.size(); ++v)
+                std::fill_n(pending(pass, delay) + v * pending_stride_, pass.tiles, Vec{});
         }
         Vec* messages = pending(pass, 0);
         for (Index i = 0; i < segments; ++i) receive.prefetch(segments_[i].first, segments_[i].count, written_);
@@ -106,14 +117,16 @@ class DirectMessages {
             if (group.reach()) {
                 share_out(group, pass, segments);
             } else {
-                multiplier_.apply(group.terms, segments_.data(), segments, {messages, pending_stride_, written_, conv_.sweep.channels}, true);
+                multiplier_.apply(group.terms, segments_.data(), segments,
+                                  {messages, pending_stride_, written_, conv_.sweep.channels}, true);
             }
         }
         for (Index i = 0; i < segments; messages += segments_[i++].count) {
             for_each_piece({0, segments_[i].count}, 16, [&](Range piece) {
                 Place place = segments_[i].first;
                 place.position += piece.begin;
-                for (Index v = 0; v < written_.size(); ++v) receive(place, piece.size(), written_.begin + v, messages + v * pending_stride_ + piece.begin);
+                for (Index v = 0; v < written_.size(); ++v)
+                    receive(place, piece.size(), written_.begin + v, messages + v * pending_stride_ + piece.begin);
             });
         }
     }

@@ -40,7 +40,8 @@ struct Float16 {
     BTR_INLINE operator float() const {
         const std::int32_t size = bits & 0x7fff;
         const std::uint32_t normal = std::uint32_t(size << 13) + (size >= 0x7c00 ? 2 * kRebias : kRebias);
-        const std::uint32_t subnormal = bit_cast<std::uint32_t>(float(size) * 0x1p-24f), small = -std::uint32_t(size < 0x400);
+        const std::uint32_t subnormal = bit_cast<std::uint32_t>(float(size) * 0x1p-24f),
+                            small = -std::uint32_t(size < 0x400);
         return bit_cast<float>(std::uint32_t(bits & 0x8000) << 16 | (subnormal & small) | (normal & ~small));
     }
 };
@@ -56,7 +57,8 @@ struct Run {
 };
 
 inline char* address_of(const Planes& planes, Run run) {
-    const Index element = run.image * planes.image_stride + run.plane * planes.class_stride + run.pixel * planes.pixel_stride;
+    const Index element =
+        run.image * planes.image_stride + run.plane * planes.class_stride + run.pixel * planes.pixel_stride;
     return static_cast<char*>(planes.data) + element * size_of(planes.type);
 }
 
@@ -106,15 +108,24 @@ void read_labels_as(const Planes& planes, Run run, std::optional<std::int64_t> i
 inline void read_labels(const Planes& planes, Run run, std::optional<std::int64_t> ignore_index, float* to) {
     switch (planes.type) {
         case Type::Bool:
-        case Type::Uint8: return read_labels_as<std::uint8_t, std::int32_t>(planes, run, ignore_index, to);
-        case Type::Int8: return read_labels_as<std::int8_t, std::int32_t>(planes, run, ignore_index, to);
-        case Type::Int16: return read_labels_as<std::int16_t, std::int32_t>(planes, run, ignore_index, to);
-        case Type::Int32: return read_labels_as<std::int32_t, std::int32_t>(planes, run, ignore_index, to);
-        case Type::Int64: return read_labels_as<std::int64_t, std::int64_t>(planes, run, ignore_index, to);
-        case Type::Float16: return read_labels_as<Float16, float>(planes, run, ignore_index, to);
-        case Type::Bfloat16: return read_labels_as<Bfloat16, float>(planes, run, ignore_index, to);
-        case Type::Float32: return read_labels_as<float, float>(planes, run, ignore_index, to);
-        case Type::Float64: return read_labels_as<double, double>(planes, run, ignore_index, to);
+        case Type::Uint8:
+            return read_labels_as<std::uint8_t, std::int32_t>(planes, run, ignore_index, to);
+        case Type::Int8:
+            return read_labels_as<std::int8_t, std::int32_t>(planes, run, ignore_index, to);
+        case Type::Int16:
+            return read_labels_as<std::int16_t, std::int32_t>(planes, run, ignore_index, to);
+        case Type::Int32:
+            return read_labels_as<std::int32_t, std::int32_t>(planes, run, ignore_index, to);
+        case Type::Int64:
+            return read_labels_as<std::int64_t, std::int64_t>(planes, run, ignore_index, to);
+        case Type::Float16:
+            return read_labels_as<Float16, float>(planes, run, ignore_index, to);
+        case Type::Bfloat16:
+            return read_labels_as<Bfloat16, float>(planes, run, ignore_index, to);
+        case Type::Float32:
+            return read_labels_as<float, float>(planes, run, ignore_index, to);
+        case Type::Float64:
+            return read_labels_as<double, double>(planes, run, ignore_index, to);
     }
 }
 

@@ -45,7 +45,7 @@ void multiply_block(const Product& p, const float* left, const Vec* right, Vec* 
         BTR_UNROLL for (int v = 0; v < Vectors; ++v) {
             BTR_UNROLL for (int t = 0; t < kTerms; ++t) sums[r][v][t] = Vec{};
             if (p.accumulate) {
-                BTR_UNROLL for (int i = 0; i < kParts; ++i) __builtin_prefetch(out + v * p.out_stride + r * kParts + i, 1);
+                BTR_UNROLL for (int i = 0; i < kParts; ++i) prefetch<1>(out + v * p.out_stride + r * kParts + i);
             }
         }
     }

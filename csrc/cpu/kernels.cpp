@@ -6,7 +6,7 @@
 
 namespace btr::BTR_ISA {
 
-const Kernels kernels = {plan_recurrence, sweep,           sweep_adjoint, weight_gradient,
-                         tversky_sums,    tversky_gradient, transpose_batch};
+const Kernels kernels = {plan_recurrence,  sweep,          sweep_adjoint, weight_gradient, tversky_sums,
+                         tversky_gradient, transpose_batch};
 
 }

@@ -10,7 +10,7 @@ inline void transpose_batch(const float* from, float* to, Index batch, Index row
     constexpr Index kTile = 64, kElementsPerThread = 1 << 15;
     const Index elements = batch * rows * columns, down = ceil_div(rows, kTile), across = ceil_div(columns, kTile);
     prefer_huge_pages(to, elements * Index(sizeof(float)));
-    in_parallel(int(std::min<Index>(threads, ceil_div(elements, kElementsPerThread))), [&](Team team) {
+    in_parallel(threads, ceil_div(elements, kElementsPerThread), [&](Team team) {
         const Range tiles = team.share_of(batch * down * across);
         for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
             const Index image = tile / (down * across) * rows * columns, within = tile % (down * across);
@@ -20,7 +20,8 @@ inline void transpose_batch(const float* from, float* to, Index batch, Index row
             for (Index c = left; c < std::min(left + kTile, columns); c += kLanes) {
                 for (Index r = top; r < std::min(top + kTile, rows); r += kLanes) {
                     const int height = lanes_of(r / kLanes, rows), width = lanes_of(c / kLanes, columns);
-                    transpose(from + image + r * columns + c, columns, height, width, to + image + c * rows + r, rows, height);
+                    transpose(from + image + r * columns + c, columns, height, width, to + image + c * rows + r, rows,
+                              height);
                 }
             }
         }

@@ -1,4 +1,4 @@
-// Choosing the transform size and the grid of threads, by a rough count of cycles.
+// Choosing the transform size, the period and the grid of threads, by a rough count of cycles.
 //
 // A DFT of size n gives n - k + 1 outputs of a k-tap line kernel for 1.5 n products instead of k each, but
 // its weights take n matrices instead of k. So the best size depends on the slice's length, and on whether
@@ -14,7 +14,7 @@ namespace btr::BTR_ISA {
 
 constexpr double kPrivateCacheBytes = 900e3, kSharedCacheBytes = 24e6;
 constexpr double kSharedCacheBytesPerCycle = 20, kMemoryBytesPerCycle = 7;
-constexpr double kBarrierCycles = 2000, kForkCycles = 12000;
+constexpr double kBarrierCycles = 1400, kForkCycles = 12000;
 constexpr double kTransformCycles = 3.5;  // per vector into or out of a DFT
 constexpr double kCopyCycles = 1.5;
 constexpr double kExchangeCycles = 70;  // per cache line that another core has just written
@@ -52,13 +52,16 @@ struct Costs {
 
     Costs(const Sweep& s, const Workload& work, int transform, int channel_groups) {
         const double vectors = double(ceil_div(s.channels, kLanes));
-        const double own = std::min(vectors, double(ceil_div(ceil_div(s.channels, kMaskBits), channel_groups) * kVectorsPerWord));
+        const double own =
+            std::min(vectors, double(ceil_div(ceil_div(s.channels, kMaskBits), channel_groups) * kVectorsPerWord));
         const double columns = own * double(s.channels), matrix_bytes = columns * sizeof(Vec);
         matrices = transform ? transform : work.matrices;
         per_tile = transform ? transform * (0.75 * columns + kTransformCycles * (vectors + own))
                              : work.products * 0.5 * columns + work.copies * kCopyCycles * vectors;
         const bool in_memory = matrices * matrix_bytes * channel_groups > kSharedCacheBytes;
-        const double rate = matrices * matrix_bytes < kPrivateCacheBytes ? 128 : in_memory ? kMemoryBytesPerCycle : kSharedCacheBytesPerCycle;
+        const double rate = matrices * matrix_bytes < kPrivateCacheBytes ? 128
+                            : in_memory                                  ? kMemoryBytesPerCycle
+                                                                         : kSharedCacheBytesPerCycle;
         per_pass = (transform ? transform : work.products) * matrix_bytes / rate;
         exchange = (vectors - own) * sizeof(Vec) / 64 * kExchangeCycles;
         setting_up = matrices * (columns * kTransformCycles + (in_memory ? 6 : 2) * matrix_bytes / rate);
@@ -104,8 +107,10 @@ inline Plan plan_recurrence(const Sweep& s) {
         const Index tiles = ceil_div(s.batch * Tiling(s, plan.transform).per_slice, plan.row_groups);
         const double compute = double(tiles) * costs.per_tile;
         const double traffic = double(ceil_div(tiles, tiles_per_pass(s.channels, plan.transform))) * costs.per_pass;
+        const double waiting =
+            needs_barrier(s, plan) * kBarrierCycles * std::sqrt(plan.row_groups * plan.channel_groups);
         const double places = double(s.batch * s.length()) / plan.row_groups;
-        const double step = std::hypot(compute, traffic) + places * costs.exchange + needs_barrier(s, plan) * kBarrierCycles;
+        const double step = std::hypot(compute, traffic) + places * costs.exchange + waiting;
         return double(s.slices()) * step + costs.setting_up;
     });
 }
@@ -113,7 +118,8 @@ inline Plan plan_recurrence(const Sweep& s) {
 // Each row group sums into its own copy of the gradient.
 inline Plan plan_weight_gradient(const Sweep& s) {
     return cheapest_plan(s, [&](Plan plan, const Costs& costs) {
-        const Index tiles = ceil_div(s.batch * (s.slices() + plan.period / 2) * Tiling(s, plan.transform).per_slice, plan.row_groups);
+        const Index tiles =
+            ceil_div(s.batch * (s.slices() + plan.period / 2) * Tiling(s, plan.transform).per_slice, plan.row_groups);
         const double bytes = costs.matrices * double(s.channels * s.channels) * sizeof(float);
         if (plan.row_groups > 1 && plan.row_groups * bytes > kSharedCacheBytes) return double(INFINITY);
         return double(tiles) * costs.per_tile + plan.row_groups * costs.setting_up;

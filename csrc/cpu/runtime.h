@@ -1,9 +1,11 @@
 // Threads and scratch memory.
 #pragma once
 
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <thread>
 
 #include "simd.h"
 
@@ -47,32 +49,50 @@ class FlushDenormals {
 #endif
 };
 
-// One thread's view of a parallel region. OpenMP may grant fewer threads than were asked for.
-struct Team {
-    int rank, size;
+// Slices are microseconds apart, so it spins. It soon yields, for when there are more threads than cores.
+class Barrier {
+    alignas(64) std::atomic<Index> arrivals_{0};
 
-    Range share_of(Index count) const { return share(count, size, rank); }
-    void wait() const {
-        if (size > 1) {
-#pragma omp barrier
+   public:
+    void wait(int threads) {
+        constexpr int kSpins = 500;
+        const Index goal = (arrivals_.fetch_add(1, std::memory_order_acq_rel) / threads + 1) * threads;
+        for (Index spin = 0; arrivals_.load(std::memory_order_acquire) < goal; ++spin) {
+            if (spin > kSpins) std::this_thread::yield();
+#if defined(__SSE2__)
+            _mm_pause();
+#endif
         }
     }
 };
 
+// One thread's view of a parallel region. OpenMP may grant fewer threads than were asked for.
+struct Team {
+    int rank, size;
+    Barrier& barrier;
+
+    Range share_of(Index count) const { return share(count, size, rank); }
+    void wait() const { barrier.wait(size); }
+};
+
+// Runs `body` on up to `wanted` of torch's `available` threads. The region always takes them all, because
+// GCC's OpenMP ends the threads that a smaller one leaves out, and torch's next operator would start them again.
 template <class Body>
-void in_parallel(int threads, Body body) {
+void in_parallel([[maybe_unused]] int available, [[maybe_unused]] Index wanted, Body body) {
+    Barrier barrier;
 #if defined(_OPENMP)
-    if (threads > 1) {
-#pragma omp parallel num_threads(threads)
+    if (available > 1 && wanted > 1) {
+#pragma omp parallel num_threads(available)
         {
             [[maybe_unused]] FlushDenormals flush;
-            body(Team{omp_get_thread_num(), omp_get_num_threads()});
+            const Team team{omp_get_thread_num(), int(std::min<Index>(wanted, omp_get_num_threads())), barrier};
+            if (team.rank < team.size) body(team);
         }
         return;
     }
 #endif
     [[maybe_unused]] FlushDenormals flush;
-    body(Team{0, 1});
+    body(Team{0, 1, barrier});
 }
 
 // Faulting in fresh memory 4 KiB at a time can cost more than the kernel that fills it.
@@ -108,7 +128,9 @@ class Buffer {
    public:
     explicit Buffer(Index count) {
         auto& kept = spares();
-        const auto fits = [count](const Block& block) { return count <= block.count && block.count <= count + count / 2; };
+        const auto fits = [count](const Block& block) {
+            return count <= block.count && block.count <= count + count / 2;
+        };
         if (const auto spare = std::find_if(kept.begin(), kept.end(), fits); spare != kept.end()) {
             block_ = std::move(*spare);
             kept.erase(spare);

@@ -65,7 +65,8 @@ class Schedule {
     }
 
     // The unused taps that follow `first` along a diagonal and read the same map, cut to a power of two.
-    std::vector<Index> run_from(Index first, Index slope, const std::vector<Tap>& taps, const std::vector<bool>& used) const {
+    std::vector<Index> run_from(Index first, Index slope, const std::vector<Tap>& taps,
+                                const std::vector<bool>& used) const {
         std::vector<Index> run{first};
         while (Index(run.size()) < period()) {
             const Tap last = taps[run.back()];
@@ -104,7 +105,8 @@ class Schedule {
     Schedule(const std::vector<Tap>& taps, int period) : phases(period) {
         std::vector<Index> oldest_first(taps.size());
         std::iota(oldest_first.begin(), oldest_first.end(), 0);
-        std::stable_sort(oldest_first.begin(), oldest_first.end(), [&](Index a, Index b) { return taps[a].lag > taps[b].lag; });
+        std::stable_sort(oldest_first.begin(), oldest_first.end(),
+                         [&](Index a, Index b) { return taps[a].lag > taps[b].lag; });
         std::vector<bool> used(taps.size());
         for (Index first : oldest_first) {
             if (used[first]) continue;
@@ -121,7 +123,8 @@ class Schedule {
     Schedule only(bool causal) const {
         Schedule part = *this;
         for (auto& groups : part.phases) {
-            for (Group& group : groups) drop(group.terms, [&](const Term& term) { return (term.reads[0].tap.lag >= 1) != causal; });
+            for (Group& group : groups)
+                drop(group.terms, [&](const Term& term) { return (term.reads[0].tap.lag >= 1) != causal; });
             drop(groups, [](const Group& group) { return group.terms.empty(); });
         }
         return part;

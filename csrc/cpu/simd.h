@@ -32,7 +32,9 @@ using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));  // also wha
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
 // How many lanes of vector `v` lie within `channels`.
-BTR_INLINE int lanes_of(Index v, Index channels) { return int(std::min<Index>(kLanes, channels - v * kLanes)); }
+BTR_INLINE int lanes_of(Index v, Index channels) {
+    return int(std::min<Index>(kLanes, channels - v * kLanes));
+}
 
 BTR_INLINE Vec splat(float value) { return value - Vec{}; }
 
@@ -97,7 +99,9 @@ BTR_INLINE Vec keep(unsigned bits, Vec value) {
 }
 
 // |value| as an integer, which orders as the float does and puts NaN above infinity.
-BTR_INLINE Ints magnitude(Vec value) { return Ints(value) & 0x7fffffff; }
+BTR_INLINE Ints magnitude(Vec value) {
+    return Ints(value) & 0x7fffffff;
+}
 BTR_INLINE Vec abs(Vec value) { return Vec(magnitude(value)); }
 
 template <class V>

@@ -57,7 +57,8 @@ class Source {
     BTR_INLINE void read_run(Place p, Tap first, int count, const float** rows) const {
         const Index begin = p.position + first.shift, slice = p.slice - first.lag;
         const bool present = 0 <= slice && slice < slices_;
-        const Index low = std::clamp<Index>(-begin, 0, count), high = present ? std::clamp<Index>(length_ - begin, low, count) : low;
+        const Index low = std::clamp<Index>(-begin, 0, count),
+                    high = present ? std::clamp<Index>(length_ - begin, low, count) : low;
         for (Index q = 0; q < low; ++q) rows[q] = read(p, {first.lag, first.shift + q});
         for (Index q = low; q < high; ++q) rows[q] = map_[{p.image, slice, begin + q}];
         for (Index q = high; q < count; ++q) rows[q] = read(p, {first.lag, first.shift + q});

@@ -16,7 +16,7 @@ class SpectralMessages {
     static constexpr float kRounding = 0x1p-20f;
 
     struct Windows {
-        Bits silent;     // all zero, so the message is exactly zero
+        Bits silent;  // all zero, so the message is exactly zero
         Bits unreliable;
     };
 
@@ -90,9 +90,11 @@ class SpectralMessages {
         for (Index p = 0; p < span_; ++p) {
             if (positions >> p & 1) segments[rows++] = {{place.image, place.slice, place.position + p}, 1};
         }
-        exact_.apply(conv_.schedule.phases[0][0].terms, segments, rows, {exact[0], kLargestTransform, written, conv_.sweep.channels}, false);
+        exact_.apply(conv_.schedule.phases[0][0].terms, segments, rows,
+                     {exact[0], kLargestTransform, written, conv_.sweep.channels}, false);
         for (Index v = 0; v < written.size(); ++v) {
-            for (Index row = 0; row < rows; ++row) messages[v][segments[row].first.position - place.position] = exact[v][row];
+            for (Index row = 0; row < rows; ++row)
+                messages[v][segments[row].first.position - place.position] = exact[v][row];
         }
     }
 
@@ -103,8 +105,10 @@ class SpectralMessages {
         Bits doubtful = unreliable;
         for (Index v = 0; v < written.size(); ++v) {
             dft_.inverse(products + v * capacity_ * 2, product_stride(), messages[v]);
-            if constexpr (Receiver::kHasRelu) doubtful |= near_kink(messages[v], count(place), receive.bias(written.begin + v));
-            for (Bits rest = silent; rest; rest &= rest - 1) messages[v][__builtin_ctz(rest)] *= 0;  // keeps a NaN weight's NaN
+            if constexpr (Receiver::kHasRelu)
+                doubtful |= near_kink(messages[v], count(place), receive.bias(written.begin + v));
+            for (Bits rest = silent; rest; rest &= rest - 1)
+                messages[v][__builtin_ctz(rest)] *= 0;  // keeps a NaN weight's NaN
         }
         doubtful &= outputs(place) & ~silent;
         if (Receiver::kHasRelu && doubtful) recompute(place, doubtful, written, messages);
@@ -130,20 +134,27 @@ class SpectralMessages {
         const Index tiles = pass.tiles;
         const Weights& weights = conv_.weights;
         const Index channels = conv_.sweep.channels;
-        for (Index tile = 0; tile < tiles; ++tile) windows_[tile] = analyse(places[tile], places[std::min(tile + 1, tiles - 1)], tile);
+        for (Index tile = 0; tile < tiles; ++tile)
+            windows_[tile] = analyse(places[tile], places[std::min(tile + 1, tiles - 1)], tile);
         receive.prefetch(places[0], count(places[0]), written_);
         const int pairs = size_ / 2;
         for (int pair = 0; pair < pairs; ++pair) {
-            const Product product{spectra_.get() + pair * spectrum_stride(), capacity_ * 3,
-                                  weights.frequency(written_.begin, pair),    weights.frequency_stride(),
-                                  products_.get() + pair * product_stride(), capacity_ * 2,
-                                  channels, false, pair == 0};
+            const Product product{spectra_.get() + pair * spectrum_stride(),
+                                  capacity_ * 3,
+                                  weights.frequency(written_.begin, pair),
+                                  weights.frequency_stride(),
+                                  products_.get() + pair * product_stride(),
+                                  capacity_ * 2,
+                                  channels,
+                                  false,
+                                  pair == 0};
             sum_over_channels<Complex>(product, tiles, written_.size(), (pair + 1 < pairs ? 1 : -pair) * 2 * channels);
         }
         for (Index tile = 0; tile < tiles; ++tile) {
             for_each_piece(written_, Complex::kVectors, [&](Range written) {
                 if (tile + 1 < tiles) receive.prefetch(places[tile + 1], count(places[tile + 1]), written);
-                deliver(places[tile], tile, written, products_.get() + ((written.begin - written_.begin) * capacity_ + tile) * 2, receive);
+                deliver(places[tile], tile, written,
+                        products_.get() + ((written.begin - written_.begin) * capacity_ + tile) * 2, receive);
             });
         }
     }

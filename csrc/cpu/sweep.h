@@ -20,8 +20,10 @@ void visit_with(const Convolution& conv, Plan plan, Range updated, const Receive
     std::vector<Worker> workers;
     for (int rows = 0; rows < plan.row_groups; ++rows) {
         for (int group = 0; group < plan.channel_groups; ++group) {
-            const Range vectors = channel_group(s.channels, plan.channel_groups, group), own = share(tiles, plan.row_groups, rows);
-            workers.push_back({own, vectors, Messages(conv, plan, own.size(), capacity, vectors), std::vector<Place>(capacity)});
+            const Range vectors = channel_group(s.channels, plan.channel_groups, group),
+                        own = share(tiles, plan.row_groups, rows);
+            workers.push_back(
+                {own, vectors, Messages(conv, plan, own.size(), capacity, vectors), std::vector<Place>(capacity)});
         }
     }
     const auto visit = [&](Worker& worker, Index slice) {
@@ -29,7 +31,8 @@ void visit_with(const Convolution& conv, Plan plan, Range updated, const Receive
             Place* places = worker.places.data();
             tiling.locate(pass, {slice, slice + 1}, places);
             if (updated.begin <= slice && slice < updated.end) {
-                return worker.messages.send({places, pass.size(), pass.begin - worker.tiles.begin, slice - updated.begin}, receive);
+                return worker.messages.send(
+                    {places, pass.size(), pass.begin - worker.tiles.begin, slice - updated.begin}, receive);
             }
             for (Index tile = 0; tile < pass.size(); ++tile) {
                 const Index count = std::min(tiling.span, s.length() - places[tile].position);
@@ -38,7 +41,7 @@ void visit_with(const Convolution& conv, Plan plan, Range updated, const Receive
         });
     };
     const bool barrier = Receiver::kFeedsBack && needs_barrier(s, plan);
-    in_parallel(int(workers.size()), [&](Team team) {
+    in_parallel(s.threads, Index(workers.size()), [&](Team team) {
         const Range own = team.share_of(Index(workers.size()));
         for (Index slice = 0; slice < s.slices(); ++slice) {
             for (Index w = own.begin; w < own.end; ++w) visit(workers[w], slice);
@@ -49,12 +52,14 @@ void visit_with(const Convolution& conv, Plan plan, Range updated, const Receive
 
 template <class Receiver>
 void visit_slices(const Convolution& conv, Plan plan, Range updated, const Receiver& receive) {
-    plan.transform ? visit_with<SpectralMessages>(conv, plan, updated, receive) : visit_with<DirectMessages>(conv, plan, updated, receive);
+    plan.transform ? visit_with<SpectralMessages>(conv, plan, updated, receive)
+                   : visit_with<DirectMessages>(conv, plan, updated, receive);
 }
 
 inline Weights packed_weights(const float* raw, const Sweep& s, bool adjoint, Plan plan, const Schedule& schedule) {
     Weights weights(raw, s, adjoint, plan.transform, schedule);
-    in_parallel(plan.row_groups * plan.channel_groups, [&](Team team) { weights.pack(team.share_of(weights.vectors())); });
+    in_parallel(s.threads, plan.row_groups * plan.channel_groups,
+                [&](Team team) { weights.pack(team.share_of(weights.vectors())); });
     return weights;
 }
 
@@ -175,7 +180,8 @@ inline void sweep_adjoint(const Sweep& forward, const float* grad, const float* 
     const Sources sources{{dz, s}, {dz, s}};
     const Gate gate{{grad, s}, {mask, s, ceil_div(s.channels, kMaskBits)}, {dx, s}, {dz, s}, s.channels};
     visit_slices({s, sources, weights, schedule.only(true)}, plan, {1, s.slices()}, gate);
-    if (!hoisted.phases[0].empty()) visit_slices({s, sources, weights, hoisted}, plan, {0, s.slices()}, Add{{dx, s}, s.channels});
+    if (!hoisted.phases[0].empty())
+        visit_slices({s, sources, weights, hoisted}, plan, {0, s.slices()}, Add{{dx, s}, s.channels});
 }
 
 }  // namespace btr::BTR_ISA

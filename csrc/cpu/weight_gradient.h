@@ -39,15 +39,24 @@ class WeightGradient {
                 const Group& group = schedule_.phases[phase][g];
                 for (Index i = 0; i < count; ++i) {  // a halo inside the slice is another pass's to count
                     const Segment own = segments[i];
-                    const bool at_edge = group.slope > 0 ? own.first.position == 0 : own.first.position + own.count == s_.length();
+                    const bool at_edge =
+                        group.slope > 0 ? own.first.position == 0 : own.first.position + own.count == s_.length();
                     extended[i] = at_edge ? with_halo(own, group) : own;
                     extended[i].first.slice += phase;
                 }
-                const Index depth = gather(dz_, served_[phase][g], extended, count, {worker.written.get(), stride_, worker.vectors, s_.channels});
+                const Index depth = gather(dz_, served_[phase][g], extended, count,
+                                           {worker.written.get(), stride_, worker.vectors, s_.channels});
                 for (const Term& term : group.terms) {
-                    gather(sources_.of(term.reads[0].tap), term.reads, extended, count, {worker.read.get(), stride_, {0, vectors_}, s_.channels});
-                    const Product product{worker.read.get(), stride_, worker.written.get(), stride_, worker.sums + term.matrix * padded_,
-                                          vector_stride(), depth, true};
+                    gather(sources_.of(term.reads[0].tap), term.reads, extended, count,
+                           {worker.read.get(), stride_, {0, vectors_}, s_.channels});
+                    const Product product{worker.read.get(),
+                                          stride_,
+                                          worker.written.get(),
+                                          stride_,
+                                          worker.sums + term.matrix * padded_,
+                                          vector_stride(),
+                                          depth,
+                                          true};
                     sum_over_rows<Real>(product, s_.channels, worker.vectors.size());
                 }
             }
@@ -61,7 +70,8 @@ class WeightGradient {
             const Place place = places[tile];
             const Window read(sources_.of(s_.taps[0]), place, s_.taps[0], plan_.transform);
             const Place next = places[std::min(tile + 1, tiles - 1)];
-            const Window next_read(sources_.of(s_.taps[0]), next, s_.taps[0], plan_.transform), next_written(dz_, next, {0, 0}, int(tiling_.span));
+            const Window next_read(sources_.of(s_.taps[0]), next, s_.taps[0], plan_.transform),
+                next_written(dz_, next, {0, 0}, int(tiling_.span));
             for (Index v = 0; v < vectors_; ++v) {
                 next_read.prefetch(v);
                 read.read(v, s_.channels, signal);
@@ -76,21 +86,28 @@ class WeightGradient {
             }
         }
         for (Index pair = 0; pair < planes_ / 2; ++pair) {
-            const Product product{worker.read.get() + pair * read_stride,       stride_ * 3,
-                                  worker.written.get() + pair * written_stride, stride_ * 2,
-                                  worker.sums + pair * 2 * padded_,             vector_stride(),
-                                  tiles, accumulate, pair == 0};
+            const Product product{worker.read.get() + pair * read_stride,
+                                  stride_ * 3,
+                                  worker.written.get() + pair * written_stride,
+                                  stride_ * 2,
+                                  worker.sums + pair * 2 * padded_,
+                                  vector_stride(),
+                                  tiles,
+                                  accumulate,
+                                  pair == 0};
             sum_over_rows<Complex>(product, s_.channels, worker.vectors.size());
         }
     }
 
     void accumulate(Worker& worker) const {
-        if (!plan_.transform || !worker.tiles.size()) std::fill_n(worker.sums, worker.vectors.size() * vector_stride(), Vec{});
+        if (!plan_.transform || !worker.tiles.size())
+            std::fill_n(worker.sums, worker.vectors.size() * vector_stride(), Vec{});
         for_each_piece(worker.tiles, capacity_, [&](Range pass) {
             Place places[kMostTiles];
             tiling_.locate(pass, {0, blocks_}, places);
             for (Index i = 0; i < pass.size(); ++i) places[i].slice = 1 + places[i].slice * plan_.period;
-            plan_.transform ? add_frequencies(worker, places, pass.size(), pass.begin > worker.tiles.begin) : add_terms(worker, places, pass.size());
+            plan_.transform ? add_frequencies(worker, places, pass.size(), pass.begin > worker.tiles.begin)
+                            : add_terms(worker, places, pass.size());
         });
     }
 
@@ -119,8 +136,9 @@ class WeightGradient {
             const Index stride = plan_.transform ? 1 : padded_;
             for (Index t = 0; t < taps; t += kLanes) {
                 const int count = lanes_of(t / kLanes, taps);
-                transpose(reinterpret_cast<const float*>(by_tap + t * stride), stride * kLanes, count, lanes_of(v, s_.channels),
-                          dweight + (v * kLanes * s_.channels + c) * taps + t, s_.channels * taps, count);
+                transpose(reinterpret_cast<const float*>(by_tap + t * stride), stride * kLanes, count,
+                          lanes_of(v, s_.channels), dweight + (v * kLanes * s_.channels + c) * taps + t,
+                          s_.channels * taps, count);
             }
         }
     }
@@ -135,7 +153,9 @@ class WeightGradient {
           tiling_(s, plan_.transform),
           schedule_(s.taps, plan_.period),
           blocks_(ceil_div(s.slices() - 1 - s.skip_last, plan_.period)),
-          capacity_(s.channels <= 256 ? 64 : plan_.transform ? 96 : kMostTiles),  // wide sums are far from the cache
+          capacity_(s.channels <= 256 ? 64
+                    : plan_.transform ? 96
+                                      : kMostTiles),  // wide sums are far from the cache
           stride_(rows_with_halos(s, schedule_, capacity_) | 1),
           vectors_(ceil_div(s.channels, kLanes)),
           padded_(vectors_ * kLanes + 1),
@@ -156,12 +176,13 @@ class WeightGradient {
         for (int rows = 0; rows < plan_.row_groups; ++rows) {
             for (int group = 0; group < plan_.channel_groups; ++group) {
                 const Range own = channel_group(s_.channels, plan_.channel_groups, group);
-                workers.push_back({share(tiles, plan_.row_groups, rows), own, Buffer(vectors_ * stride_ * (pairs ? 3 * pairs : 1)),
+                workers.push_back({share(tiles, plan_.row_groups, rows), own,
+                                   Buffer(vectors_ * stride_ * (pairs ? 3 * pairs : 1)),
                                    Buffer(own.size() * stride_ * (pairs ? 2 * pairs : 1)),
                                    sums_.get() + rows * group_stride() + own.begin * vector_stride()});
             }
         }
-        in_parallel(int(workers.size()), [&](Team team) {
+        in_parallel(s_.threads, Index(workers.size()), [&](Team team) {
             const Range own = team.share_of(Index(workers.size())), vectors = team.share_of(vectors_);
             for (Index w = own.begin; w < own.end; ++w) accumulate(workers[w]);
             team.wait();

@@ -33,10 +33,13 @@ class Weights {
 
     // [written vector][pair][read channel][2], with the inverse DFT's 1 / n folded in
     Index frequency_stride() const { return transform_ ? transform_ * channels_ + kSkew : 0; }
-    Vec* frequency(Index v, Index pair) const { return by_frequency_.get() + v * frequency_stride() + pair * 2 * channels_; }
+    Vec* frequency(Index v, Index pair) const {
+        return by_frequency_.get() + v * frequency_stride() + pair * 2 * channels_;
+    }
 
     void pack(Range written) {
-        const Index lane_stride = adjoint_ ? taps_ : channels_ * taps_, read_stride = adjoint_ ? channels_ * taps_ : taps_;
+        const Index lane_stride = adjoint_ ? taps_ : channels_ * taps_,
+                    read_stride = adjoint_ ? channels_ * taps_ : taps_;
         const Index tap_step = (adjoint_ ? -channels_ : channels_) * kLanes;
         const Dft dft = dft_of_size(transform_);
         Vec signal[kLargestTransform] = {};
@@ -45,7 +48,8 @@ class Weights {
                 const float* from = raw_ + v * kLanes * lane_stride + c * read_stride;
                 for (Index t = 0; t < taps_; t += kLanes) {
                     float* to = reinterpret_cast<float*>(tap(v, adjoint_ ? taps_ - 1 - t : t) + c);
-                    transpose(from + t, lane_stride, lanes_of(v, channels_), lanes_of(t / kLanes, taps_), to, tap_step, kLanes);
+                    transpose(from + t, lane_stride, lanes_of(v, channels_), lanes_of(t / kLanes, taps_), to, tap_step,
+                              kLanes);
                 }
                 for (std::size_t i = 0; i < schedule_.sums.size(); ++i) {
                     Vec sum{};
