@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv, except gpu-report, which runs offline in the current Python.
+# Each target sets up what it needs in .venv, except gpu-report, which installs nothing and so runs offline.
 PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(wildcard csrc/*/*)
@@ -35,7 +35,7 @@ bench: .venv/.dev
 	$(BIN)/python -m bench $(ARGS)
 
 gpu-report:
-	$(PYTHON) -m bench.gpu_report $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PYTHON) -m bench.gpu_report $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

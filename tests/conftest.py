@@ -35,6 +35,11 @@ class Target(NamedTuple):
         """GPU kernels on the CPU, which can only afford small cases."""
         return self.device == "cpu" and self.name in ("triton", "cuda")
 
+    @property
+    def slow_per_shape(self):
+        """On a GPU, Triton compiles a kernel for nearly every new shape."""
+        return self.emulated or self.name == "triton"
+
 
 def _targets():
     for name in ("cpu", "torch", "triton"):

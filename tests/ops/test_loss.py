@@ -74,7 +74,7 @@ def loss_cases(draw):
 
 
 def test_loss_and_gradient_match_the_oracle(backend):
-    @settings(max_examples=25 if backend.emulated else 200)
+    @settings(max_examples=25 if backend.slow_per_shape else 200)
     @given(loss_cases())
     def check(case):
         input, target, options = case

@@ -38,7 +38,7 @@ def test_outputs_and_gradients_match_the_oracle(backend, kernel):
     length = st.one_of(st.integers(1, 5), st.integers(6, 20 if backend.emulated else 70))
     channels = st.sampled_from([1, 3, 8, 13, 16, 21] + ([] if backend.emulated else [32, 50, 67]))
 
-    @settings(max_examples=12 if backend.emulated else 80)
+    @settings(max_examples=12 if backend.slow_per_shape else 80)
     @given(
         st.tuples(st.integers(1, 3), channels, slices, length),
         st.sampled_from([1, 3, 5, 7, 9, 11]),
