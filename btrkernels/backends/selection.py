@@ -23,6 +23,7 @@ class _Selection(threading.local):
         self.name = "auto"
         self.backward_pass = _NOT_IN_BACKWARD  # the pass in which `name` was set
         self.switches: Switches = deque(maxlen=_SWITCHES_KEPT)
+        self.only_differentiates = torch._C._current_graph_task_id() != _NOT_IN_BACKWARD
 
 
 _selection = _Selection()
@@ -68,6 +69,7 @@ def selected() -> str:
     node = torch._C._current_autograd_node()
     if node is None:
         return _selection.name
-    switches = list(_selection.switches or _latest_switches)
+    borrows = _selection.only_differentiates and not _selection.switches
+    switches = list(_latest_switches if borrows else _selection.switches)
     position = bisect_right(switches, node._sequence_nr(), key=lambda switch: switch[0])
     return switches[position - 1][1] if position else "auto"

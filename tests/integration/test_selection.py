@@ -78,6 +78,19 @@ def test_recomputation_follows_its_forward(name, fused, reentrant, on_another_th
     assert_close([loss, *(p.grad for p in model.parameters())], step(model, images, labels))
 
 
+def test_recomputation_ignores_the_blocks_of_other_threads():
+    def train():
+        for _ in range(3):
+            checkpoint(Segmenter(), *batch(), use_reentrant=False).backward()
+
+    with ThreadPoolExecutor(1) as other, ThreadPoolExecutor(1) as trainer, recorded_backends() as used:
+        block = use_backend("torch")
+        other.submit(block.__enter__).result()
+        trainer.submit(train).result()
+        other.submit(block.__exit__, None, None, None).result()
+    assert used == {"cpu"}
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_recomputation_obeys_a_block_inside_it(reentrant):
     layer, x = btrkernels.SC(2, 3), torch.randn(1, 2, 3, 3, requires_grad=True)
