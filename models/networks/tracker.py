@@ -59,9 +59,9 @@ class _Unfold(nn.Module):
 class Tracker(nn.Module):
     """From records of normal scores, (N, 1, H, W) of any size, to the logit that a pixel is on a track.
 
-    A filter bank reads each row. Sweeps down and up then gather evidence along tracks on cells of 4x4
-    pixels, and the head puts that evidence back on the rows to pick the pixel. `sweeps=False` leaves
-    the sweeps out, to measure what they add.
+    A filter bank reads each row. Sweeps down and up then gather evidence along tracks, on cells of 8x16
+    and then of 4x4 pixels, and the head puts that evidence back on the rows to pick the pixel.
+    `sweeps=False` leaves the sweeps out, to measure what they add.
     """
 
     def __init__(self, channels: int = 32, sweeps: bool = True) -> None:

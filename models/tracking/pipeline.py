@@ -14,6 +14,7 @@ from .peaks import Peaks, two_nearest
 from .record import MAX_COLUMNS, as_record
 from .refinement import refine
 from .sampling import Sampling
+from .significance import stands_out
 from .tracks import Track, Tracks
 
 _OPEN_PERIOD = 4 * MAX_COLUMNS  # a sector is part of a circle so large that its ends never meet
@@ -64,6 +65,7 @@ def _follow(values: np.ndarray, wrap: bool, detector: Detector) -> Iterator[tupl
     thinned = sampling.thin(values)
     period = thinned.shape[1] if wrap else _OPEN_PERIOD
     rough = link(detector(thinned, wrap), period, _live_rows(thinned))
+    rough = [peaks for peaks in rough if stands_out(peaks, thinned, wrap)]
     for peaks, clearance in zip(rough, _clearances(rough, period), strict=True):
         columns, runners_up = refine(thinned, wrap, peaks, clearance)
         peaks = replace(peaks, columns=columns)

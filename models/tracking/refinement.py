@@ -7,9 +7,10 @@ by expectation propagation.
 import numpy as np
 from scipy.special import ndtr
 
-from .likelihood import STRIP, P, beam_width, bell, row_likelihoods
+from .likelihood import beam_width, bell, row_likelihoods
 from .peaks import Peaks
 from .smoothing import smooth
+from .strips import strip_along
 
 _PIXELS = np.arange(-3, 4)  # the columns that a track may be moved by
 _SPLIT = 3  # cells per pixel
@@ -18,6 +19,9 @@ _CELLS = (_EDGES[1:] + _EDGES[:-1]) / 2
 _SHORTEST = 40  # rows that are worth a fit
 _WINDOW = 1000  # rows fitted at once
 _CONTEXT = 60  # more rows on each side of a window
+_UPDATE_SHARES = (1, 0.6, 0.5)  # of each pass; whole updates would oscillate
+_LEAST_WEIGHT = 0.1  # of a row, whose own can be negative
+_OUTLIERS = 1e-4  # the least likelihood of a cell, against its row's best
 _DOUBT = 0.1  # a second pixel is marked from this chance up, which is best for F3
 
 
@@ -35,16 +39,9 @@ def refine(
             continue
         for kept in np.array_split(run, -(-len(run) // _WINDOW)):
             seen = slice(max(kept[0] - _CONTEXT, run[0]), min(kept[-1] + _CONTEXT, run[-1]) + 1)
-            fitted = _fit(_strip(record, wrap, track[seen]), track[seen], clearance[seen])
+            fitted = _fit(strip_along(track[seen], record, wrap), track[seen], clearance[seen])
             columns[kept], runners_up[kept] = (values[kept - seen.start] for values in fitted)
     return columns, runners_up
-
-
-def _strip(record: np.ndarray, wrap: bool, track: Peaks) -> np.ndarray:
-    width = record.shape[1]
-    columns = np.rint(track.columns).astype(int)[:, None] + STRIP
-    strip = record[track.rows[:, None], columns % width].astype(float)
-    return strip if wrap else np.where((columns >= 0) & (columns < width), strip, np.nan)
 
 
 def _tilt(likelihood: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -59,35 +56,37 @@ def _tilt(likelihood: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tup
 
 def _fit(strip: np.ndarray, rough: Peaks, clearance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centre = np.rint(rough.columns)
-    mean, variance = rough.columns - centre, P["rough"] + rough.spreads**2
+    mean, variance = rough.columns - centre, 0.1 + rough.spreads**2
     prior = bell(_CELLS - mean[:, None], np.sqrt(variance)[:, None])
     width = beam_width(strip)
     # Beside another track the pixels pull towards it, and the network knows better.
-    clear = clearance > P["crowd"] * width + 2
+    clear = clearance > 3 * width + 2
     likelihood = prior.copy()
     if clear.sum() >= _SHORTEST:
         likelihood[clear] = row_likelihoods(
             strip[clear], width, _CELLS, (prior / prior.sum(1)[:, None])[clear]
         )
-    likelihood = likelihood / likelihood.max(1, keepdims=True) + P["floor"]
+    likelihood = likelihood / likelihood.max(1, keepdims=True) + _OUTLIERS
 
     # Some records draw each detection on a whole column. Their steps then say where the curve runs.
     snapped = likelihood[:, _SPLIT // 2 :: _SPLIT].repeat(_SPLIT, 1)
-    if P["snap"]:
-        likelihood = snapped
     likelihood = max(likelihood, snapped, key=lambda x: np.log(_tilt(x, mean, variance)[0].sum(1)).sum())
     shift = centre - centre.mean()
-    for _ in range(P["it"]):
+    weights, pulls = np.zeros((2, len(rough)))
+    for share in _UPDATE_SHARES:
+        # Each row stands in as the Gaussian that would move the curve as its likelihood does.
         _, slope, bend = _tilt(likelihood, mean, variance)
-        weights = np.maximum(-bend / np.maximum(1 + bend * variance, 0.1), P["wmin"])
-        values = mean + slope * (1 / weights + variance)
+        weight = np.maximum(-bend / np.maximum(1 + bend * variance, 0.1), _LEAST_WEIGHT)
+        weights += share * (weight - weights)
+        pulls += share * (weight * (mean + slope * variance) + slope - pulls)
+        values = pulls / weights
         curve, spread = smooth(values + shift, weights)
         curve -= shift
         # What the other rows say of each row, so that its own pixels are not counted twice.
         variance = spread / np.maximum(1 - weights * spread, 0.3)
         mean = curve + (variance / spread - 1) * (curve - values)
 
-    chances = _tilt(likelihood, mean, variance * P["vs"])[0].reshape(len(rough), -1, _SPLIT).sum(2)
+    chances = _tilt(likelihood, mean, variance)[0].reshape(len(rough), -1, _SPLIT).sum(2)
     second, best = chances.argsort(1)[:, -2:].T
     doubtful = chances[np.arange(len(rough)), second] > _DOUBT * chances.sum(1)
     curve = curve.clip(_PIXELS[best] - 0.49, _PIXELS[best] + 0.49)

@@ -1,0 +1,43 @@
+"""A check of each track against the record itself, which noise and the edges of clutter fail."""
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from ..btr.normalise import normal_scores
+from .peaks import Peaks
+from .strips import STRIP, strip_along
+
+# In standard errors, times the network's confidence. The best of all paths through noise reaches about 6.
+MIN_HEIGHT = 7.0
+
+_WINDOW = 2000  # rows
+_BOXES = (1, 3, 5, 9, 15)  # columns that are averaged
+_BLOCK = 4  # rows that may share their noise
+
+
+def stands_out(track: Peaks, record: np.ndarray, wrap: bool) -> bool:
+    parts = (track[start : start + _WINDOW] for start in range(0, len(track), _WINDOW))
+    return any(
+        _ridge_height(strip_along(part, record, wrap)) * part.strengths.mean() > MIN_HEIGHT for part in parts
+    )
+
+
+def _ridge_height(strip: np.ndarray) -> float:
+    """How far the middle of a strip stands above the valleys on both sides, in standard errors."""
+    valid = np.isfinite(strip)
+    scores = normal_scores(strip)
+    scores -= valid * scores.sum(1, keepdims=True) / valid.sum(1, keepdims=True).clip(1)
+    blocks = np.add.reduceat(scores, np.arange(0, len(strip), _BLOCK))
+    seen = valid.sum(0)
+    middle = len(STRIP) // 2
+    best = 0.0
+    for box in _BOXES:
+        boxed, rows = uniform_filter1d(blocks, box, axis=1), uniform_filter1d(seen.astype(float), box).clip(1)
+        noise = np.sqrt((np.diff(boxed, axis=0) ** 2).sum() / (2 * seen.sum() + 1)) + 1e-3
+        profile = boxed.sum(0) / rows
+        sides = (np.arange(box // 2 + 1, min(2 * box + 3, middle + 1)) * sign + middle for sign in (-1, 1))
+        valleys = [
+            profile[usable].min() for side in sides if len(usable := side[2 * seen[side] > seen[middle]])
+        ]
+        best = max(best, (profile[middle] - max(valleys, default=np.inf)) / noise)
+    return best * np.sqrt(seen[middle])
