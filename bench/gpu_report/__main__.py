@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import time
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated
@@ -44,10 +45,11 @@ def main(
     for folder in (work, out):
         folder.mkdir(parents=True, exist_ok=True)
 
-    native, results = work / "native", []
+    native, results, deadline = work / "native", [], time.monotonic()
     for seconds, group in plan.phases(this, native, work / "sm70-path"):
         chosen = [stage for stage in group if re.search(f"^build|{only}", stage.name)]
-        for result in stages.run_together(chosen, seconds * patience, work):
+        deadline += seconds * patience  # so a phase inherits the time that earlier ones left
+        for result in stages.run_together(chosen, deadline - time.monotonic(), work):
             results.append(result)
             shown = 1 if result.status == "passed" and not result.name.startswith("bench") else 15
             print(f"{result.name}: {result.status} ({result.seconds:.0f} s)")

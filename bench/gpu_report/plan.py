@@ -60,7 +60,7 @@ def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
     tools = ("memcheck", "racecheck", "synccheck")
     stages = [
         Stage("selfcheck", [*PYTHON, "btrkernels.models.cli", "selfcheck"], native, {"OMP_NUM_THREADS": "1"}),
-        tests("parity-cuda", "cuda-on-gpu or torch-on-gpu", "tests/ops"),
+        *(tests(f"parity-{name}", f"{name}-on-gpu", "tests/ops") for name in ("cuda", "torch")),
         tests("kernels", NOT_RACE, "tests/cuda_backend"),
         tests("race", "repeats", KERNELS),
         tests(
@@ -88,10 +88,10 @@ def _benchmarks(machine: Machine, native: Path) -> list[Phase]:
     if machine.rehearsal:
         return [phase("bench-narrow", 60, "--device=cpu", "--random=1", "--seed=4", "--only=forward")]
     return [
-        phase("bench-narrow", 60, "--device=cuda", "--only=x128x"),
-        phase("bench-wide", 70, "--device=cuda", "--only=x2048x"),
+        phase("bench-narrow", 90, "--device=cuda", "--only=x128x"),
+        phase("bench-wide", 80, "--device=cuda", "--only=x2048x"),
         phase(
-            "bench-loss", 60, "--device=cuda", "--only=MTL" + ("" if find_spec("monai") else " and not MONAI")
+            "bench-loss", 70, "--device=cuda", "--only=MTL" + ("" if find_spec("monai") else " and not MONAI")
         ),
     ]
 
@@ -100,7 +100,7 @@ def phases(machine: Machine, native: Path, other: Path) -> list[Phase]:
     """Their limits add up to 450 seconds."""
     oldest = other if float(machine.capability) >= 8 else None
     return [
-        Phase(90, _builds(machine, native, oldest)),
-        Phase(170, _checks(machine, native, oldest)),
+        Phase(80, _builds(machine, native, oldest)),
+        Phase(130, _checks(machine, native, oldest)),
         *_benchmarks(machine, native),
     ]

@@ -73,7 +73,9 @@ class _Operands:
 
     def draw(self, *shape: int) -> Tensor:
         """Multiples of 1/64 within ±2, which every type holds exactly."""
-        return torch.randint(-128, 129, shape, generator=self.generator, dtype=torch.float64) / 64
+        return (
+            torch.randint(-128, 129, shape, generator=self.generator, dtype=torch.float64, device="cpu") / 64
+        )
 
     def send(self, tensor: Tensor) -> Tensor:
         return tensor.detach().to(self.work.device, self.work.dtype)
@@ -97,7 +99,9 @@ def _sweep_errors(backend: Backend, operands: _Operands, case: SweepCase) -> Ite
     )
     gradients = torch.autograd.grad((want * upstream).sum(), leaves)
     yield from map(_error, (y, dx, dweight, dz.cpu().double().sum((0, 2, 3))), (want, *gradients))
-    flipped = float(((mask.cpu() ^ exact_mask)[..., None] >> torch.arange(MASK_BITS) & 1).double().mean())
+    flipped = float(
+        ((mask.cpu() ^ exact_mask)[..., None] >> torch.arange(MASK_BITS, device="cpu") & 1).double().mean()
+    )
     yield flipped if flipped > FLIPS_BY_CHANCE else 0
 
 

@@ -2,13 +2,15 @@
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import btrkernels
 from btrkernels.backends import parity
 from btrkernels.backends.base import LossTerms, Workload
-from btrkernels.stencil import make_stencil
+from btrkernels.stencil import DIRECTIONS, KERNELS, make_stencil
 from tests.cuda_backend import emulator
-from tests.cuda_backend.cases import CASES, measure
+from tests.cuda_backend.cases import CASES, Case, measure
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
 
@@ -52,6 +54,32 @@ def test_every_path_follows_the_tf32_flag(make_backend, name):
         error = measure(backend, CASES[name], torch.float32).error
     has_tf32 = backend.card(torch.device(backend.device_type, 0)).code_arch >= 80
     assert 1e-5 < error < 1e-3 if has_tf32 else error < 1e-5
+
+
+@st.composite
+def cases(draw):
+    direction, kernel = draw(st.sampled_from(list(DIRECTIONS))), draw(st.sampled_from(list(KERNELS)))
+    sides = draw(st.integers(3, 7)), draw(st.integers(1, 9) | st.integers(10, 200))
+    shape = draw(st.integers(1, 4)), draw(st.integers(4, 150 if sides[1] < 40 else 50))
+    shape += sides if direction in ("down", "up") else sides[::-1]
+    taps = 1 + KERNELS[kernel].arms * draw(st.integers(0, 5))
+    limits = {
+        "multiprocessors": draw(st.integers(1, 6)),
+        "shared_bytes": 1024 * draw(st.sampled_from([0, 24, 48, 64])),
+    }
+    return Case(
+        parity.SweepCase(shape, direction, kernel, taps, draw(st.booleans()), draw(st.booleans())), limits, {}
+    )
+
+
+def test_any_tiling_matches_the_oracle(make_backend):
+    @settings(max_examples=150 if make_backend().device_type == "cuda" else 15)
+    @given(cases(), st.sampled_from([torch.float16, torch.float32]))
+    def check(case, dtype):
+        result = measure(make_backend(**case.limits), case, dtype)
+        assert result.passed, result
+
+    check()
 
 
 @pytest.mark.parametrize("arch", [70, 80])

@@ -18,8 +18,8 @@ def test_a_failing_stage_stops_nothing(tmp_path, monkeypatch):
         return plan.Phase(seconds, [Stage(name, [sys.executable, "-S", "-c", code], tmp_path, **options)])
 
     phases = [
-        phase("fails", "raise SystemExit('why')"),
         phase("hangs", "import time; time.sleep(1000)", seconds=0.2),
+        phase("fails", "raise SystemExit('why')"),
         phase("skips", "print('3 skipped')", expects=" passed"),
         plan.Phase(100, [Stage("missing", ["no-such-program"], tmp_path)]),
         phase("passes", "print('3 passed')", expects=" passed"),
@@ -30,14 +30,8 @@ def test_a_failing_stage_stops_nothing(tmp_path, monkeypatch):
     (path,) = tmp_path.glob("gpu-*.json")
     record = json.loads(path.read_text())
     assert exit.value.exit_code == 1
-    assert [stage["status"] for stage in record["stages"]] == [
-        "failed",
-        "timed out",
-        "failed",
-        "failed",
-        "passed",
-    ]
-    assert (record["commit"], record["stages"][0]["output"]) == ("abc", ["why"])
+    assert [stage["status"] for stage in record["stages"]] == ["timed out", *["failed"] * 3, "passed"]
+    assert (record["commit"], record["stages"][1]["output"]) == ("abc", ["why"])
 
 
 @pytest.mark.parametrize(
