@@ -2,7 +2,7 @@
 
 import pkgutil
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import DataLoader, Dataset, Subset
 
 from .recipe import checked_arguments
 
@@ -118,7 +118,21 @@ class TrainingBatches(Dataset):
     ranks: int = 1
     memory_format: torch.memory_format = torch.contiguous_format
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+    def load(
+        self, steps: range, workers: int = 0, pin_memory: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in DataLoader(self, None, sampler=steps, num_workers=workers, pin_memory=pin_memory):
+            if isinstance(batch, Exception):
+                raise batch
+            yield batch
+
+    def __getitem__(self, step: int) -> tuple[Tensor, Tensor] | Exception:
+        try:
+            return self._batch(step)
+        except (ValueError, OSError) as error:  # raised in a worker, its message would gain a traceback
+            return error
+
+    def _batch(self, step: int) -> tuple[Tensor, Tensor]:
         positions = range(step * self.batch_size, (step + 1) * self.batch_size)
         samples = [self._sample(position) for position in positions[self.rank :: self.ranks]]
         return collate(samples, len(self.data.classes), self.data.ignore_index, self.memory_format)

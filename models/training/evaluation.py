@@ -11,7 +11,7 @@ from accelerate.utils import reduce
 from rich.console import Console
 from torch import Tensor, nn
 
-from ..btr.normalise import normal_scores
+from ..btr.normalise import NORMAL_SCORES, normal_scores
 from ..data.source import unseen_images
 from .checkpoint import load_checkpoint
 from .data import Data, Samples, collate, first, load_data, memory_format_of
@@ -53,7 +53,7 @@ def evaluate(
     else:
         images, left_out = unseen_images(Path(data), config["data"], classes=classes, everything=everything)
         names, ignore_index = images.classes.names, None
-        samples = _NormalScores(images) if config["data"].get("input") == "normal scores" else images
+        samples = _NormalScores(images) if config["data"].get("input") == NORMAL_SCORES else images
     if len(names) != len(config["classes"]):
         raise ValueError(f"the data has the classes {list(names)}, but the model has {config['classes']}")
     samples = first(samples, limit)

@@ -55,7 +55,8 @@ class Scores:
         }
 
     def table(self) -> Table:
-        table = Table("class", "recall", "precision", "F1", "F3", "IoU", title=f"{self.images} images")
+        title = "1 image" if self.images == 1 else f"{self.images} images"
+        table = Table("class", "recall", "precision", "F1", "F3", "IoU", title=title)
         if self.left_out:
             table.caption = f"{self.left_out} left out: seen in training or validation"
         for name, scores in self.as_dict().items():

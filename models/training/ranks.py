@@ -1,5 +1,6 @@
 """The processes that share a job under `accelerate launch`. Without it there is one."""
 
+import atexit
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,8 +12,12 @@ Result = TypeVar("Result")
 
 
 def this_rank() -> PartialState:
+    joined = torch.distributed.is_initialized()
     # accelerate joins CPU ranks only when told to use the CPU. Otherwise each would train alone.
-    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
+    rank = PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
+    if rank.num_processes > 1 and not joined:
+        atexit.register(rank.destroy_process_group)
+    return rank
 
 
 def from_main(function: Callable[[], Result]) -> Result:

@@ -2,12 +2,12 @@
 
 import math
 import os
+from collections.abc import Iterator
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 
 from ..networks.inference import native_half_type
 from .checkpoint import Checkpoint
@@ -52,7 +52,7 @@ class Trainer:
         self.optimizer = build_optimizer(self.network, recipe.optimizer)
         self.objective = Objective(recipe.loss, data, device)
 
-    def batches(self, after: int) -> DataLoader:
+    def batches(self, after: int) -> Iterator[tuple[Tensor, Tensor]]:
         """This rank's batches for the steps that follow step `after`."""
         settings, rank = self.recipe.training, this_rank()
         workers = settings.workers
@@ -66,13 +66,7 @@ class Trainer:
             rank.num_processes,
             memory_format_of(self.network),
         )
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=range(after, self.steps),
-            num_workers=workers,
-            pin_memory=rank.device.type == "cuda",
-        )
+        return batches.load(range(after, self.steps), workers, pin_memory=rank.device.type == "cuda")
 
     def step(self, images: Tensor, labels: Tensor, step: int) -> float:
         """Take an optimizer step, and return its loss."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bench.training import main as time_steps
-from btrkernels.models import cli, load_checkpoint
+from btrkernels.models import cli, evaluate, load_checkpoint
 from btrkernels.models.extras import TRAIN_EXTRA
 
 from .toys import squares, write_folder
@@ -78,6 +78,17 @@ def test_the_papers_recipe_trains_and_evaluates_in_one_command(tmp_path, capsys)
     settings = [word for setting in few for word in ("--set", setting)]
     assert command("train", "btr-paper-small", *TWO_STEPS, *settings, "--out", tmp_path, "--evaluate") == 0
     assert "F3" in capsys.readouterr().out
+
+
+def test_a_trackers_run_reads_a_folder_of_records_as_normal_scores(tmp_path):
+    assert (
+        command("train", "tracker", *TWO_STEPS, "--set", "training.workers=0", "--out", tmp_path / "run") == 0
+    )
+    seen = []
+    network = load_checkpoint(tmp_path / "run").network()
+    network.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]))
+    evaluate(tmp_path / "run", write_folder(tmp_path / "records", squares(2, 0, side=32)), network=network)
+    assert (seen[0].mean().item(), seen[0].std().item()) == pytest.approx((0, 1), abs=0.02)
 
 
 @pytest.mark.skipif(not RIVER.is_dir(), reason="the river side-scan tiles are not part of the repository")

@@ -136,6 +136,12 @@ def test_bad_samples_are_named(tmp_path, split, spoil, message):
         train(toy_recipe({"name": "ce"}), tmp_path, network=toy_network(), data=data)
 
 
+def test_an_error_in_a_worker_is_still_one_line(tmp_path):
+    data = toy_data(train=[(image, 255 * labels) for image, labels in squares(4, 0)])
+    with pytest.raises(ValueError, match=r"^labels must be class numbers from 0 to 1, but one is 255$"):
+        train(toy_recipe(workers=1), tmp_path, network=toy_network(), data=data)
+
+
 @pytest.mark.parametrize(
     ("network", "data", "message"),
     [

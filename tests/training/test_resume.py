@@ -88,9 +88,9 @@ def test_a_stop_between_any_two_writes_loses_nothing(tmp_path, monkeypatch, vali
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
 
 
-def die_while_writing(folder):
+def die_while_writing(folder, threads):
     """Be killed with the third checkpoint half written, and the folder's lock held."""
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
     calls = iter(range(1, 1000))
 
     def fsync(descriptor):
@@ -104,14 +104,14 @@ def die_while_writing(folder):
 
 def test_a_killed_process_resumes(tmp_path, capsys):
     process = multiprocessing.get_context("spawn").Process(
-        target=die_while_writing, args=[tmp_path / "killed"]
+        target=die_while_writing, args=[tmp_path / "killed", torch.get_num_threads()]
     )
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
     got, want = run(tmp_path / "killed"), run(tmp_path / "unbroken")
     assert "Resuming after step" in capsys.readouterr().err
-    assert_same_weights(got, want, rtol=1e-4, atol=1e-5)  # it ran on another number of threads
+    assert_same_weights(got, want)
 
 
 def test_workers_do_not_change_the_run(tmp_path):
