@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ..data.folder import Sample
@@ -74,7 +74,9 @@ def write_split(
 
 
 def summary_table(results: Sequence[Result]) -> Table:
-    table = Table("train", "test", "loss", "class", *METRICS.values(), "IoU range", title="Means over folds")
+    headers = ("train", "test", "loss", "class", *METRICS.values(), "IoU range")
+    columns = (Column(header, overflow="fold") for header in headers)
+    table = Table(*columns, title="Means over folds", box=None, pad_edge=False)
     for case, metrics in by_case(results).items():
         if case.class_name != results[0].scores.classes[0]:
             means = ["-" if value is None else f"{value:.3f}" for value in map(mean, metrics.values())]

@@ -23,6 +23,7 @@ def trained(root, **data):
     settings = {
         "network.width": 8,
         "network.depth": 1,
+        "network.batch_norm": True,
         "optimizer.learning_rate": 0.01,
         "training.steps": 100,
         "training.batch_size": 4,

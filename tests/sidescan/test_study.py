@@ -23,6 +23,7 @@ GROUPS = ("=1+1", "sand, $fine$")
 TINY = {
     "network.width": 8,
     "network.depth": 1,
+    "network.batch_norm": True,
     "data.resize": 16,
     "data.noise": False,
     "optimizer.learning_rate": 0.01,
@@ -99,6 +100,7 @@ def test_the_mapping_is_printed_and_stored_and_the_figures_are_drawn(finished):
     out, printed = finished
     mapping = "background=0 highlight=1,#ff0000 shadow=2,#00ff00"
     assert mapping in printed
+    assert "…" not in printed  # the table is not cut short
     assert load_checkpoint(out / "runs/ce/all/fold1").config["data"]["classes"] == mapping
     for name in ("results.png", "predictions.png"):
         assert np.asarray(Image.open(out / name).convert("L")).std() > 10

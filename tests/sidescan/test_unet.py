@@ -31,7 +31,19 @@ def test_only_sweeps_carry_evidence_along_a_whole_strip():
     assert reach(None) == 0 < reach("sc")
 
 
-@pytest.mark.parametrize("options", [{"depth": 0}, {"width": -1}, {"context": "lstm"}])
+@pytest.mark.parametrize("options", [{"depth": 0}, {"width": -1}, {"context": "lstm"}, {"sweep_gain": 1.0}])
 def test_bad_arguments_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         UNet(**options)
+
+
+@pytest.mark.parametrize("context", ["sc", "msc"])
+def test_bounded_sweeps_stay_bounded_on_a_long_strip_whatever_their_weights(context):
+    def largest(gain):
+        layer = UNet(depth=1, width=4, context=context, sweep_gain=gain).context
+        for parameter in layer.parameters():
+            parameter.detach().fill_(1)
+        return layer(torch.ones(1, 8, 300, 20)).max()
+
+    assert not largest(None).isfinite()
+    assert largest(0.5) < (1 / (1 - 0.5)) ** 4 * 1.01
