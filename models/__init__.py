@@ -9,6 +9,7 @@ _EXPORTS = {
     "Data": "training.data",
     "DeepLabV3Plus": "networks.deeplab",
     "Detector": "tracking.detection",
+    "Segmenter": "sidescan.segmenter",
     "UNet": "networks.unet",
     "evaluate": "training.evaluation",
     "load_checkpoint": "training.checkpoint",
