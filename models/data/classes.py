@@ -95,6 +95,7 @@ def infer_classes(paths: Sequence[Path], surveys: Sequence[dict[int, Region]]) -
         return (min(places, default=256) if value >= COLOUR else -1), value
 
     backgrounds = _backgrounds(paths, surveys, pixels)
+    _refuse_rival_palettes(paths, surveys, backgrounds)
     encodings = [sorted(values, key=order) for values in _encodings(surveys, backgrounds)]
     if not encodings:
         raise ValueError(f"{paths[0].parent}: nothing is labelled: every mask is all background")
@@ -143,6 +144,24 @@ def _backgrounds(
         ):  # an encoding with a background of its own
             backgrounds.add(filling)
     return backgrounds
+
+
+def _refuse_rival_palettes(
+    paths: Sequence[Path], surveys: Sequence[dict[int, Region]], backgrounds: set[int]
+) -> None:
+    """Two colours that share a palette index and never a mask may be one class, from two tools, or two."""
+    together = {pair for survey in surveys for pair in itertools.product(survey, repeat=2)}
+    colour_of: dict[int, int] = {}
+    for path, survey in zip(paths, surveys, strict=True):
+        for value, region in survey.items():
+            if value < COLOUR or value in backgrounds or region.palette_index is None:
+                continue
+            rival = colour_of.setdefault(region.palette_index, value)
+            if (rival, value) not in together:
+                raise ValueError(
+                    f"{path}: palette index {region.palette_index} is {format_value(value)} here, but "
+                    f"{format_value(rival)} in other masks. State the classes, as in --classes {_EXAMPLE}."
+                )
 
 
 def _encodings(surveys: Sequence[dict[int, Region]], backgrounds: set[int]) -> list[set[int]]:

@@ -46,6 +46,12 @@ def _smeared(path: Path, evidence: str) -> ValueError:
     )
 
 
+def _is_lossy(path: Path, picture: Image.Image) -> bool:
+    if picture.format == "WEBP":
+        return b"VP8L" not in path.read_bytes()  # the lossless kind's chunk; Pillow does not tell them apart
+    return picture.format == "JPEG" or picture.info.get("compression") == "jpeg"
+
+
 def _decode(picture: Image.Image) -> tuple[np.ndarray, dict[int, int]]:
     """The map of values, and each value's place in the file's palette if it has one."""
     if is_grey(picture):
@@ -92,8 +98,8 @@ def survey_mask(path: Path, image: np.ndarray) -> dict[int, Region]:
         raise _smeared(path, f"it holds {len(distinct)} values, and at most {MAX_CLASSES} can be classes")
     if not np.all((distinct >= 0) & (distinct < 2 * COLOUR) & (distinct == np.round(distinct))):
         raise ValueError(f"{path}: a mask must hold whole numbers from 0 up, not {distinct[:6].tolist()}")
-    if picture.format == "JPEG" and not np.isin(distinct, (0, 255)).all():
-        raise _smeared(path, "it is a JPEG file")
+    if _is_lossy(path, picture) and not np.isin(distinct, (0, 255)).all():
+        raise _smeared(path, "its compression is lossy")
 
     mean, deviation = image.mean(), max(image.std(), 1e-6)
     regions = {}

@@ -89,6 +89,28 @@ def test_encodings_that_cannot_be_matched_ask_for_the_classes(tmp_path):
         read_folder(tmp_path, ClassMap.parse("seabed=0 mine=1,255 shade=2"))
 
 
+def test_two_palettes_for_the_same_indices_ask_for_the_classes(tmp_path):
+    other = np.uint8([(0, 0, 0), (128, 0, 0), (0, 128, 0)])
+    scenes = write_group(tmp_path, 2, [ENCODINGS["palette"], lambda labels: palette(labels, other)])
+    with pytest.raises(ValueError, match=r"01\.png: palette index 1 is #800000 here.*--classes"):
+        read_folder(tmp_path)
+    assert_reads_as(tmp_path, scenes, ClassMap.parse("seabed=0 mine=red,maroon shade=lime,green"))
+
+
+@pytest.mark.parametrize(
+    ("name", "lossless", "lossy"),
+    [("00.webp", {"lossless": True}, {}), ("00.tif", {}, {"compression": "jpeg"})],
+)
+def test_class_indices_are_read_only_from_lossless_files(tmp_path, name, lossless, lossy):
+    scenes = write_group(tmp_path, 1)
+    (tmp_path / "masks/00.png").unlink()
+    Image.fromarray(scenes[0][1]).save(tmp_path / "masks" / name, **lossless)
+    assert_reads_as(tmp_path, scenes)
+    Image.fromarray(scenes[0][1]).save(tmp_path / "masks" / name, **lossy)
+    with pytest.raises(ValueError, match="compression is lossy"):
+        read_folder(tmp_path)
+
+
 def test_a_models_classes_are_found_in_another_encoding(tmp_path):
     scenes = write_group(tmp_path, 2, [levels(0, 255, 128)])
     trained = ClassMap.parse("background=0 highlight=1 shadow=2")
