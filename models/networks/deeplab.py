@@ -1,5 +1,7 @@
 """DeepLabv3+ (Chen et al., 2018), with sweeps between the backbone and ASPP (Shin, Kim and Ko, 2023)."""
 
+from typing import Any
+
 import timm
 import torch
 from torch import Tensor, nn
@@ -34,8 +36,7 @@ class DeepLabV3Plus(nn.Module):
         pretrained: bool = False,
     ) -> None:
         super().__init__()
-        self.backbone = _backbone(backbone, in_channels, pretrained)
-        strides, channels = self.backbone.feature_info.reduction(), self.backbone.feature_info.channels()
+        self.backbone, strides, channels = _backbone(backbone, in_channels, pretrained)
         self.detail_stage = strides.index(4)
         self.context = _context(context, channels[-1], context_channels)
         self.aspp = ASPP(channels[-1])
@@ -65,14 +66,17 @@ class ASPP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         maps = [branch(x) for branch in self.branches]
-        return self.merge(torch.cat([*maps, self.pooled(x).expand_as(maps[0])], dim=1))
+        # A copy in the others' memory format. Given a mere expansion, `cat` would transpose them all.
+        maps.append(torch.empty_like(maps[0]).copy_(self.pooled(x)))
+        return self.merge(torch.cat(maps, dim=1))
 
 
-def _backbone(name: str, in_channels: int, pretrained: bool) -> nn.Module:
+def _backbone(name: str, in_channels: int, pretrained: bool) -> tuple[nn.Module, list[int], list[int]]:
+    """A network that returns each stage's map, with those maps' strides and channels."""
     if not timm.is_model(name):
         raise ValueError(f"backbone must name a timm model, not {name!r}")
     try:
-        backbone = timm.create_model(
+        backbone: Any = timm.create_model(
             name, pretrained=pretrained, in_chans=in_channels, features_only=True, output_stride=STRIDE
         )
     except (TypeError, AssertionError, RuntimeError) as error:  # each family refuses in its own way
@@ -80,7 +84,7 @@ def _backbone(name: str, in_channels: int, pretrained: bool) -> nn.Module:
     strides = backbone.feature_info.reduction()
     if 4 not in strides or strides[-1] != STRIDE:
         raise ValueError(f"backbone {name!r} has strides {strides}, but needs 4 and must end with {STRIDE}")
-    return backbone
+    return backbone, strides, backbone.feature_info.channels()
 
 
 def _padding(side: int) -> int:

@@ -135,7 +135,7 @@ def checked_arguments(function: Callable[..., Any], options: Mapping[str, Any], 
 
 def flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
     """`{"a": {"b": 1}}` as `{"a.b": 1}`, one level deep."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for table, content in tables.items():
         if isinstance(content, dict):
             flat |= {f"{table}.{key}": value for key, value in content.items()}

@@ -31,5 +31,7 @@ def btr(
 def wide(crop: Size = (192, 128), seed: NonNegativeInt = 0) -> Data:
     """The wide simulation of bearing-time records that the shipped tracker learns from."""
     sizes = {"train": 2_000_000, "validation": 300, "test": 1_000}
-    splits = (WideDataset(split, size, seed=seed, crop=crop) for split, size in sizes.items())
-    return Data(*splits, metadata={"input": NORMAL_SCORES})
+    train, validation, test = (
+        WideDataset(split, size, seed=seed, crop=crop) for split, size in sizes.items()
+    )
+    return Data(train, validation, test, metadata={"input": NORMAL_SCORES})
