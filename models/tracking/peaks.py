@@ -1,6 +1,6 @@
 """Peaks: the places in a row where the network sees a target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -27,6 +27,10 @@ class Peaks:
     def __getitem__(self, which: np.ndarray | slice) -> "Peaks":
         return Peaks(self.rows[which], self.columns[which], self.strengths[which], self.spreads[which])
 
+    def unwrapped(self, period: float) -> "Peaks":
+        turns = np.rint(np.diff(self.columns, prepend=self.columns[0]) / period).cumsum()
+        return replace(self, columns=self.columns - period * turns)
+
     @classmethod
     def joined(cls, parts: "list[Peaks]") -> "Peaks":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
@@ -36,18 +40,33 @@ def shortest_turn(change: np.ndarray, period: float) -> np.ndarray:
     return (change + period / 2) % period - period / 2
 
 
-def two_nearest(peaks: Peaks, rows: np.ndarray, columns: np.ndarray, period: float) -> tuple[np.ndarray, ...]:
-    """For each place, the distances to the two nearest peaks of its row, and their indices.
+def chained(pieces: list[Peaks], following: dict[int, int], period: float) -> list[Peaks]:
+    """The pieces put end to end. `following` maps the index of a piece to that of the next."""
+    tracks = []
+    for index in sorted(set(range(len(pieces))) - set(following.values())):
+        parts = [pieces[index]]
+        while index in following:
+            index = following[index]
+            parts.append(pieces[index])
+        tracks.append(Peaks.joined(parts).unwrapped(period) if len(parts) > 1 else parts[0])
+    return tracks
 
-    Where there is none within `REACH`, the distance is infinite and the index is `len(peaks)`.
-    """
 
-    def points(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return np.column_stack([rows * 2.0 * REACH, columns % period % period])  # -1e-17 % period is period
+class Places:
+    """Peaks, indexed for finding neighbours within a row."""
 
-    tree = KDTree(points(peaks.rows, peaks.columns), boxsize=(0, period), balanced_tree=False)
-    distances, indices = tree.query(points(rows, columns), k=2, distance_upper_bound=REACH)
-    return distances.T, indices.T
+    def __init__(self, peaks: Peaks, period: float) -> None:
+        self.period = period
+        self.tree = KDTree(self._points(peaks.rows, peaks.columns), boxsize=(0, period), balanced_tree=False)
+
+    def _points(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        # Twice, since -1e-17 % period is period.
+        return np.column_stack([rows * 2.0 * REACH, columns % self.period % self.period])
+
+    def two_nearest(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their distances and indices, each (2, places). Past `REACH` they are infinity and `len(peaks)`."""
+        distances, indices = self.tree.query(self._points(rows, columns), k=2, distance_upper_bound=REACH)
+        return distances.T, indices.T
 
 
 def find_peaks(chances: np.ndarray, wrap: bool) -> Peaks:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .axes import Axes, TimeDirection, time_downward
 from .detection import Detector, shipped_detector
 from .linking import link
-from .peaks import Peaks, two_nearest
+from .peaks import Peaks, Places
 from .record import MAX_COLUMNS, as_record
 from .refinement import refine
 from .sampling import Sampling
@@ -84,5 +84,5 @@ def _clearances(tracks: list[Peaks], period: float) -> list[np.ndarray]:
     if not tracks:
         return []
     points = Peaks.joined(tracks)
-    (_, distances), _ = two_nearest(points, points.rows, points.columns, period)
+    (_, distances), _ = Places(points, period).two_nearest(points.rows, points.columns)
     return np.split(distances, np.cumsum([len(peaks) for peaks in tracks])[:-1])

@@ -4,7 +4,10 @@ The network weighs a few dozen rows at once. Here one curve is fitted through hu
 by expectation propagation.
 """
 
+from dataclasses import replace
+
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.special import ndtr
 
 from .likelihood import beam_width, bell, row_likelihoods
@@ -39,9 +42,16 @@ def refine(
             continue
         for kept in np.array_split(run, -(-len(run) // _WINDOW)):
             seen = slice(max(kept[0] - _CONTEXT, run[0]), min(kept[-1] + _CONTEXT, run[-1]) + 1)
-            fitted = _fit(strip_along(track[seen], record, wrap), track[seen], clearance[seen])
+            rough = _without_jumps(track[seen])
+            fitted = _fit(strip_along(rough, record, wrap), rough, clearance[seen])
             columns[kept], runners_up[kept] = (values[kept - seen.start] for values in fitted)
     return columns, runners_up
+
+
+def _without_jumps(track: Peaks) -> Peaks:
+    """A stray peak that was linked in could put the target beyond the reach of `_PIXELS`."""
+    usual = median_filter(track.columns, 7, mode="nearest")
+    return replace(track, columns=np.where(np.abs(track.columns - usual) > 1.5, usual, track.columns))
 
 
 def _tilt(likelihood: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -30,7 +30,7 @@ def _ridge_height(strip: np.ndarray) -> float:
     blocks = np.add.reduceat(scores, np.arange(0, len(strip), _BLOCK))
     seen = valid.sum(0)
     middle = len(STRIP) // 2
-    best = 0.0
+    best, narrower = 0.0, np.inf
     for box in _BOXES:
         boxed, rows = uniform_filter1d(blocks, box, axis=1), uniform_filter1d(seen.astype(float), box).clip(1)
         noise = np.sqrt((np.diff(boxed, axis=0) ** 2).sum() / (2 * seen.sum() + 1)) + 1e-3
@@ -39,5 +39,7 @@ def _ridge_height(strip: np.ndarray) -> float:
         valleys = [
             profile[usable].min() for side in sides if len(usable := side[2 * seen[side] > seen[middle]])
         ]
-        best = max(best, (profile[middle] - max(valleys, default=np.inf)) / noise)
+        # A wide box must not borrow its height from tracks on either side of the middle.
+        best = max(best, (min(profile[middle], narrower) - max(valleys, default=np.inf)) / noise)
+        narrower = profile[middle]
     return best * np.sqrt(seen[middle])

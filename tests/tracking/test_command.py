@@ -78,7 +78,8 @@ def test_another_model_is_used(tmp_path, saved, recipe, monkeypatch):
 
 
 def test_track_needs_only_the_base_install(tmp_path, saved):
-    code = f"import sys; sys.modules.update(dict.fromkeys({sorted(TRAIN_EXTRA)})); "
+    absent = sorted(set(TRAIN_EXTRA) - {"pydantic"})  # which Typer brings
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); "
     code += "from btrkernels.models.cli import main; main()"
     words = [sys.executable, "-c", code, "track", saved, "--out", tmp_path]
     assert "1 track" in subprocess.run(words, capture_output=True, text=True, check=True).stdout

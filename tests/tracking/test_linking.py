@@ -65,6 +65,13 @@ def test_crossing_tracks_keep_their_numbers_although_they_share_a_peak(rate):
     )
 
 
+def test_tracks_drawn_bouncing_off_each_other_are_crossed():
+    offset = 0.1 * (ROWS - 250)
+    apart = np.maximum(np.abs(offset), 2)
+    tracks = link(peaks_of(-apart, apart), WIDTH, LIVE)
+    assert max(error(*pair, WIDTH).max() for pair in zip(tracks, (-offset, offset), strict=True)) < 0.1
+
+
 def test_an_overshot_corner_is_one_track():
     before, after = 100 + 0.0 * ROWS, 100 + 1.5 * (ROWS - 250)
     (track,) = link(peaks_of(silent(before, 265, 500), silent(after, 0, 254)), WIDTH, LIVE)
