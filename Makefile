@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv, except gpu-report, which installs nothing and so runs offline.
 PYTHON ?= python3
 BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(wildcard csrc/*/*)
 
 .PHONY: demo test lint sanitize bench gpu-report
@@ -35,7 +36,7 @@ bench: .venv/.dev
 	$(BIN)/python -m bench $(ARGS)
 
 gpu-report:
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(PYTHON) -m bench.gpu_report $(ARGS)
+	$(PYTHON) -m bench.gpu_report $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
