@@ -24,6 +24,7 @@ _WINDOW = 1000  # rows fitted at once
 _CONTEXT = 60  # more rows on each side of a window
 _UPDATE_SHARES = (1, 0.6, 0.5)  # of each pass; whole updates would oscillate
 _LEAST_WEIGHT = 0.1  # of a row, whose own can be negative
+_FARTHEST_PULL = 2.0  # columns
 _OUTLIERS = 1e-4  # the least likelihood of a cell, against its row's best
 _DOUBT = 0.1  # a second pixel is marked from this chance up, which is best for F3
 
@@ -87,6 +88,8 @@ def _fit(strip: np.ndarray, rough: Peaks, clearance: np.ndarray) -> tuple[np.nda
         # Each row stands in as the Gaussian that would move the curve as its likelihood does.
         _, slope, bend = _tilt(likelihood, mean, variance)
         weight = np.maximum(-bend / np.maximum(1 + bend * variance, 0.1), _LEAST_WEIGHT)
+        # Beside a step in the likelihood, a light row would pull from far away and pass for a corner.
+        weight = np.maximum(weight, np.abs(slope) / _FARTHEST_PULL)
         weights += share * (weight - weights)
         pulls += share * (weight * (mean + slope * variance) + slope - pulls)
         values = pulls / weights
