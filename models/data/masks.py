@@ -98,7 +98,7 @@ def survey_mask(path: Path, image: np.ndarray) -> dict[int, Region]:
         raise _smeared(path, f"it holds {len(distinct)} values, and at most {MAX_CLASSES} can be classes")
     if not np.all((distinct >= 0) & (distinct < 2 * COLOUR) & (distinct == np.round(distinct))):
         raise ValueError(f"{path}: a mask must hold whole numbers from 0 up, not {distinct[:6].tolist()}")
-    if _is_lossy(path, picture) and not np.isin(distinct, (0, 255)).all():
+    if _is_lossy(path, picture) and distinct.tolist() != [0, 255]:
         raise _smeared(path, "its compression is lossy")
 
     mean, deviation = image.mean(), max(image.std(), 1e-6)
