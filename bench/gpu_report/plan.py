@@ -14,7 +14,9 @@ from .stages import Stage
 PYTHON = [sys.executable, "-m"]
 PYTEST = [*PYTHON, "pytest", "-q", "-m", "gpu", "--tb=short", "-p", "no:cacheprovider"]
 KERNELS = "tests/cuda_backend/test_kernels.py"
-NOT_RACE = "not repeats"
+INTEGRATION = ("tests/integration/test_compile.py", "tests/integration/test_training_features.py")
+# Only our own kernels, whose mangled names hold "3btr".
+SANITIZER_OPTIONS = "--error-exitcode 1 --launch-timeout 120 --report-api-errors no --kernel-name kns=3btr"
 
 
 class Phase(NamedTuple):
@@ -44,31 +46,16 @@ def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
         # Without torch's cache, each tensor is an allocation of its own, with its own bounds.
         variables = {**stage.variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
-        options = [
-            "--tool",
-            tool,
-            "--error-exitcode",
-            "1",
-            "--launch-timeout",
-            "120",
-            "--report-api-errors",
-            "no",
-        ]
-        prefix = [] if machine.rehearsal else [sanitizer, *options, "--kernel-name", "kns=3btr"]
+        prefix = [] if machine.rehearsal else [sanitizer, "--tool", tool, *SANITIZER_OPTIONS.split()]
         return stage._replace(command=[*prefix, *stage.command], variables=variables)
 
     tools = ("memcheck", "racecheck", "synccheck")
     stages = [
         Stage("selfcheck", [*PYTHON, "btrkernels.models.cli", "selfcheck"], native, {"OMP_NUM_THREADS": "1"}),
         *(tests(f"parity-{name}", f"{name}-on-gpu", "tests/ops") for name in ("cuda", "torch")),
-        tests("kernels", NOT_RACE, "tests/cuda_backend"),
+        tests("kernels", "not repeats", "tests/cuda_backend"),
         tests("race", "repeats", KERNELS),
-        tests(
-            "integration",
-            "",
-            "tests/integration/test_compile.py",
-            "tests/integration/test_training_features.py",
-        ),
+        tests("integration", "", *INTEGRATION),
         *map(sanitized, tools[: 1 if machine.rehearsal else None]),
     ]
     if oldest:

@@ -1,3 +1,5 @@
+import os
+import sysconfig
 from functools import partial
 
 import pytest
@@ -6,6 +8,13 @@ import torch
 from btrkernels import backends
 from btrkernels.backends import cuda
 from tests.cuda_backend import emulator
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _with_this_environments_cmake_and_ninja():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -13,10 +13,9 @@ from tests.cuda_backend import emulator
 ROOT = Path(__file__).parents[2]
 RACE_FOUND = 66  # ThreadSanitizer's exit status
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitizers")
-
 
 def run(arch, sanitizer, *lines):
+    module = emulator.build(arch, sanitizer)
     # libstdc++ too, since the sanitizers wrap its exceptions and Python does not link it.
     libraries = [
         subprocess.check_output(["g++", f"-print-file-name={name}.so"], text=True).strip()
@@ -29,7 +28,7 @@ def run(arch, sanitizer, *lines):
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    command = [sys.executable, "-m", "tests.cuda_backend.sanitized", emulator.build(arch, sanitizer), *lines]
+    command = [sys.executable, "-m", "tests.cuda_backend.sanitized", module, *lines]
     result = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-6000:]
     return result

@@ -3,11 +3,13 @@
 import ctypes
 import importlib.util
 import subprocess
+import sys
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from filelock import FileLock
 
 from bench.gpu_report.build import cmake_command
@@ -33,6 +35,8 @@ class Emulated(cuda.Cuda):
 
 @cache
 def build(arch, sanitizer):
+    if sys.platform != "linux":
+        pytest.skip("the emulator needs Linux and GCC")
     name = f"sm{arch}-{sanitizer}"
     BUILD.mkdir(parents=True, exist_ok=True)
     with FileLock(BUILD / "lock"):
