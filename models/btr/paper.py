@@ -49,8 +49,8 @@ def _own_heading(rng: np.random.Generator) -> np.ndarray:
     turn_rate = np.zeros(ROWS)
     end = 0
     for _ in range(2):
-        start = end + rng.integers(180, 201)
-        end = start + rng.integers(50, 81)
+        start = end + int(rng.integers(180, 201))
+        end = start + int(rng.integers(50, 81))
         turn_rate[start:end] = rng.choice((-1, 1)) * rng.uniform(0.3, 0.5)
     return rng.uniform(0, 360) + turn_rate.cumsum()
 

@@ -77,7 +77,7 @@ def _presence(rng: Generator, height: int) -> np.ndarray:
     if rng.random() < 0.25:
         presence[: rng.integers(max(height - 30, 1))] = 0
     if rng.random() < 0.25:
-        presence[rng.integers(min(presence.argmax() + 30, height), height + 1) :] = 0
+        presence[rng.integers(min(int(presence.argmax()) + 30, height), height + 1) :] = 0
     for _ in range(rng.poisson(height / 150) if rng.random() < 0.2 else 0):
         presence[_span(rng, height, 20, 70)] = 0
     return gaussian_filter1d(presence, _log_uniform(rng, 0.3, 10))
@@ -279,7 +279,7 @@ def _scene(rng: Generator, shape: tuple[int, int], targets: int, zoom: float = 1
         values, empty, paths = _sense_power(rng, shape, targets, _log_uniform(rng, 0.45, WIDEST_BEAM / zoom))
     image, empty = _display(rng, values, empty, clip=not counting and rng.random() < 0.45)
     lost = _lost(rng, shape)
-    blind = lost.all(0)
+    blind = np.asarray(lost.all(0))
     paths[blind[np.nan_to_num(paths).round().astype(int)]] = np.nan
     return Scene(image, empty, lost, paths)
 

@@ -81,6 +81,7 @@ class Tracker(nn.Module):
             nn.ReLU(inplace=True),
             pixels := _Unfold(_ROW_CHANNELS, 1, (1, 4)),
         )
+        assert pixels.project.bias is not None
         nn.init.constant_(pixels.project.bias, -4.5)  # about one pixel in a hundred is on a track
 
     def forward(self, x: Tensor, wrap: bool = False) -> Tensor:

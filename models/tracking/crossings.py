@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,15 @@ _CLOSE = 7  # columns within which two tracks may have been mistaken for each ot
 _LONGEST_HIDING = 600  # rows
 _LONGEST_MEETING = 300
 _CLEAR_ROWS = 12  # needed on each side to know a track's course
+
+
+class _End(NamedTuple):
+    """The first (`end` is 0) or last (-1) peak of a piece, `offset` columns from a host."""
+
+    row: int
+    end: int
+    piece: int
+    offset: float
 
 
 def _pooled(pieces: list[Peaks]) -> tuple[Peaks, np.ndarray]:
@@ -33,18 +43,19 @@ def pass_behind(pieces: list[Peaks], period: float) -> list[Peaks]:
         for index in np.flatnonzero(distances < _BESIDE):
             offset = shortest_turn(columns[index] - points.columns[nearest[index]], period)
             if owners[nearest[index]] != index:
-                events[owners[nearest[index]]].append((int(rows[index]), end, index, offset))
+                events[owners[nearest[index]]].append(_End(int(rows[index]), end, index, offset))
 
-    parts, following = list(pieces), {}
+    parts = list(pieces)
+    following: dict[int, int] = {}
     for owner, passed in events.items():
         host = pieces[owner]
-        for pair in pairwise(sorted(passed)):
-            (first, last), ends, (arriving, leaving), offsets = zip(*pair, strict=True)
+        for one, other in pairwise(sorted(passed)):
+            first, last, offsets = one.row, other.row, (one.offset, other.offset)
             inside = host.rows[0] + _CLEAR_ROWS < first < last < host.rows[-1] - _CLEAR_ROWS
             behind = offsets[0] * offsets[1] < 0 or np.abs(offsets).max() < _BESIDE / 2
-            if ends == (-1, 0) and inside and behind and last - first <= _LONGEST_HIDING:
+            if (one.end, other.end) == (-1, 0) and inside and behind and last - first <= _LONGEST_HIDING:
                 shared = host[slice(*np.searchsorted(host.rows, (first + 1, last)))]
-                following |= {arriving: len(parts), len(parts): leaving}
+                following |= {one.piece: len(parts), len(parts): other.piece}
                 parts.append(
                     replace(shared, columns=shared.columns + np.interp(shared.rows, (first, last), offsets))
                 )

@@ -52,7 +52,7 @@ def _filled(pieces: list[Peaks], peaks: Peaks, period: float) -> list[Peaks]:
         counts = np.where(gaps <= FILLED_GAP, gaps + 1, 1)
         for index in np.flatnonzero((gaps > FILLED_GAP) & (gaps <= _SUPPORTED_GAP)):
             rows = np.arange(*piece.rows[index : index + 2])
-            path = np.linspace(*piece.columns[index : index + 2], len(rows), endpoint=False)
+            path = np.interp(rows, piece.rows[index : index + 2], piece.columns[index : index + 2])
             if np.median(places.two_nearest(rows, path)[0][0]) < _SUPPORT:
                 counts[index] = len(rows)
         seen = counts.cumsum() - counts

@@ -68,7 +68,7 @@ def draw(record: np.ndarray, tracks: Tracks, path: str | Path, title: str = "") 
         if track in longest:
             panel.annotate(
                 str(track.number),
-                points[:, len(track.rows) // 8],
+                tuple(points[:, len(track.rows) // 8]),
                 (7, -10),
                 textcoords="offset points",
                 color=colour,

@@ -10,10 +10,12 @@ from .peaks import Peaks
 _SAMPLE_CELLS = 2**17
 _LEAST_SIDE = 64
 _LONGEST_STRIDE = 16
-_SMOOTH = 0.62  # change over a lag against that over twice the lag: 1 for noise, 0.5 for a smooth curve
+# Change over a lag against that over twice the lag is 1 for noise and 0.5 for a smooth curve. Down a
+# display that keeps a running average of its rows, it is a little over 0.7.
+_SMOOTH_DOWN, _SMOOTH_ACROSS = 0.75, 0.62
 
 
-def _redundancy(sample: np.ndarray) -> int:
+def _redundancy(sample: np.ndarray, smooth: float) -> int:
     """The longest stride down the first axis that skips only pixels that repeat their neighbours."""
 
     def change(lag: int) -> float:
@@ -21,7 +23,7 @@ def _redundancy(sample: np.ndarray) -> int:
 
     stride = 1
     while 2 * stride <= min(_LONGEST_STRIDE, len(sample) // _LEAST_SIDE):
-        if not change(stride) < _SMOOTH * change(2 * stride):
+        if not change(stride) < smooth * change(2 * stride):
             break
         stride *= 2
     return stride
@@ -42,10 +44,11 @@ class Sampling:
         rows = min(height, _LONGEST_STRIDE * _LEAST_SIDE)
         tall = record[(height - rows) // 2 :][:rows, :: -(-rows * width // _SAMPLE_CELLS)]
         broad = record[:: -(-height * width // _SAMPLE_CELLS)]
-        # Twice the columns that noise needs, since they carry the bearing's precision.
+        down = _redundancy(normal_scores(tall), _SMOOTH_DOWN)
+        across = _redundancy(normal_scores(broad).T, _SMOOTH_ACROSS)
         return cls(
-            height, width, _redundancy(normal_scores(tall)), max(_redundancy(normal_scores(broad).T) // 2, 1)
-        )
+            height, width, down, max(across // 2, 1)
+        )  # the bearing's precision needs the spare columns
 
     def thin(self, record: np.ndarray) -> np.ndarray:
         return record[self.down // 2 :: self.down, self.across // 2 :: self.across]

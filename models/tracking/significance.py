@@ -12,7 +12,7 @@ MIN_HEIGHT = 7.0
 
 _WINDOW = 2000  # rows
 _BOXES = (1, 3, 5, 9, 15)  # columns that are averaged
-_BLOCK = 4  # rows that may share their noise
+_BLOCK = 12  # rows that may share their noise
 
 
 def stands_out(track: Peaks, record: np.ndarray, wrap: bool) -> bool:
@@ -24,16 +24,18 @@ def stands_out(track: Peaks, record: np.ndarray, wrap: bool) -> bool:
 
 def _ridge_height(strip: np.ndarray) -> float:
     """How far the middle of a strip stands above the valleys on both sides, in standard errors."""
+    if len(strip) < 2:
+        return 0.0
     valid = np.isfinite(strip)
     scores = normal_scores(strip)
     scores -= valid * scores.sum(1, keepdims=True) / valid.sum(1, keepdims=True).clip(1)
-    blocks = np.add.reduceat(scores, np.arange(0, len(strip), _BLOCK))
+    blocks = np.add.reduceat(scores, np.arange(0, len(strip), np.clip(len(strip) // 4, 1, _BLOCK)))
     seen = valid.sum(0)
     middle = len(STRIP) // 2
     best, narrower = 0.0, np.inf
     for box in _BOXES:
         boxed, rows = uniform_filter1d(blocks, box, axis=1), uniform_filter1d(seen.astype(float), box).clip(1)
-        noise = np.sqrt((np.diff(boxed, axis=0) ** 2).sum() / (2 * seen.sum() + 1)) + 1e-3
+        noise = np.sqrt(np.mean(np.diff(boxed, axis=0) ** 2) / 2 * boxed.size / (seen.sum() + 1)) + 1e-3
         profile = boxed.sum(0) / rows
         sides = (np.arange(box // 2 + 1, min(2 * box + 3, middle + 1)) * sign + middle for sign in (-1, 1))
         valleys = [

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.signal import lfilter
 
 from bench.tracker import NOISES, f_score, overlap, towed_array_overlap
 from bench.tracker_jobs import long_record
@@ -110,6 +111,12 @@ def test_an_enlarged_picture(zoom):
     (found,) = track(RECORD.repeat(zoom, 0).repeat(zoom, 1))
     path = (PATH.repeat(zoom) + 0.5) * zoom - 0.5
     assert len(found.rows) == 200 * zoom and error(found, path, 128 * zoom).mean() < 0.3 * zoom
+
+
+def test_a_running_average_of_rows_adds_no_tracks():
+    path = 50 + 0.3 * np.arange(400)
+    (found,) = track(lfilter([1], [1, -0.9], drawn(path, 360, snr=2), axis=0))
+    assert len(found.rows) > 380 and error(found, path, 360).mean() < 3  # the average lags by 9 rows
 
 
 def test_chunks_leave_no_seam(monkeypatch):
