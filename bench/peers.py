@@ -17,6 +17,7 @@ FORMATS = {"channels-last": torch.channels_last, "contiguous": torch.contiguous_
 LIBRARIES = ("MONAI", "smp", "kornia")
 MOST_COMPILED_SLICES = 500  # compiling unrolls the loop, at a good part of a second for each slice
 WIDEST_DENSE_X = 512  # past it, five times the arithmetic cannot win, and its weights take gigabytes
+_LOSS_SCALE = 1024  # keeps a float16 gradient from underflowing
 
 # Returns the output, then the input's gradient when training.
 Run = Callable[[], list[Tensor]]
@@ -37,7 +38,9 @@ def _runner(function: Callable[[Tensor], Tensor], x: Tensor, weights: list[Any],
     def run() -> list[Tensor]:
         y = function(x)
         if not upstream:  # the same values for everyone, in the format of their own output
-            upstream.append(torch.empty_like(y).copy_(x.detach() if y.ndim else 1024))
+            upstream.append(
+                torch.empty_like(y).copy_(x.detach()) if y.ndim else torch.full_like(y, _LOSS_SCALE)
+            )
         return [y.detach(), torch.autograd.grad(y, leaves, upstream)[0]]
 
     return run
