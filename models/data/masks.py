@@ -105,7 +105,7 @@ def survey_mask(path: Path, image: np.ndarray) -> dict[int, Region]:
     regions = {}
     for value in map(int, distinct):
         inside = values == value
-        pixels, pairs = np.count_nonzero(inside), inside[1:] & inside[:-1]
+        pixels, pairs = int(np.count_nonzero(inside)), inside[1:] & inside[:-1]
         regions[value] = Region(
             pixels=pixels,
             brightness=float((image[inside].mean() - mean) / deviation),

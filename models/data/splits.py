@@ -52,8 +52,8 @@ def split(
         present = sizes[key] > 0
         part_of[key] = part = int((held / quota)[:, present].mean(axis=1).argmin())
         held[part] += sizes[key]
-    for group, filled in zip(groups, held.all(axis=0), strict=True):
-        if not filled:
+    for group, counts in zip(groups, held.T, strict=True):
+        if not counts.all():
             raise ValueError(f"{group}: too few recordings of its own to split into {len(shares)} parts")
     return [
         [sample for key, sample in zip(keys, samples, strict=True) if part_of[key] == part]

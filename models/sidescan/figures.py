@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,7 +15,8 @@ from .results import METRICS, Case, Result, by_case, defined, mean
 from .segmenter import Segmenter
 
 SHEET_COLUMNS = 12
-_STYLE = {"text.parse_math": False, "font.size": 9}  # names are the user's, and a $ in one is no formula
+# Names are the user's, and a $ in one is no formula.
+_STYLE: dict[Any, Any] = {"text.parse_math": False, "font.size": 9}
 
 
 @matplotlib.rc_context(_STYLE)
@@ -25,7 +27,7 @@ def draw_chart(path: Path, results: Sequence[Result]) -> None:
     tests = list(dict.fromkeys(result.test for result in results))
     models = list(dict.fromkeys((result.loss, result.train) for result in results))
     losses, trains = (list(dict.fromkeys(names)) for names in zip(*models, strict=True))
-    styles = [
+    styles: list[dict[str, Any]] = [
         {
             "facecolor": class_colour(1 + (trains.index(train) if len(trains) > 1 else losses.index(loss))),
             "hatch": ("", "///", "...", "xx", "--")[losses.index(loss) % 5 if len(trains) > 1 else 0],
