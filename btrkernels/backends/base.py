@@ -1,7 +1,7 @@
-"""What a back end supplies. Checks, geometry, autograd and the loss algebra live above it."""
+"""What a back end supplies. Checks, geometry and autograd live above it."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -97,6 +97,23 @@ class Backend(ABC):
         a probability outside 0–1, makes every sum of its image (or of the batch) NaN, the counts too.
         An ignored element adds nothing, even if its input is NaN.
         """
+
+    def tversky_algebra(self, sums: Any, weights: Any, gamma: float, smooth: float) -> Any:
+        """Return Σ weight · (E / (TP + E + smooth)) ** gamma, and overwrite TP and E with its derivatives.
+
+        `sums` is some classes of `tversky_sums`' result, as a tensor or a NumPy array. `weights` is a float,
+        or has the sums' type and broadcasts over those classes.
+        """
+        tp, error = sums[..., 0], sums[..., 1]
+        perfect = error == 0  # then the loss and its derivatives are 0
+        right = tp + smooth
+        whole = right + error + perfect
+        ratio = error / whole
+        factor = weights if gamma == 1 else weights * (ratio + (ratio == 0)) ** (gamma - 1)
+        loss = (factor * ratio).sum()
+        factor = factor * gamma / whole * ~perfect
+        sums[..., 0], sums[..., 1] = -factor * ratio, factor * (right / whole)
+        return loss
 
     @abstractmethod
     def tversky_gradient(self, input: Tensor, target: Tensor, grad_sums: Tensor, terms: LossTerms) -> Tensor:

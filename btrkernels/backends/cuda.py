@@ -25,6 +25,11 @@ def _cropped(padded: Tensor, like: Tensor) -> Tensor:
     return padded if padded.shape == like.shape else empty_map(like).copy_(padded[:, : like.shape[1]])
 
 
+def _tensor(values: Any) -> Tensor:
+    """In the emulator, whose tensors are on the CPU, the algebra's operands arrive as NumPy arrays."""
+    return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
+
+
 class Cuda(Backend):
     """`limits` overrides `multiprocessors`, `shared_bytes` or `cooperative`, to plan for a lesser card."""
 
@@ -162,6 +167,21 @@ class Cuda(Backend):
         arguments = self.card(input.device), self._loss(input, target, terms), sums.data_ptr()
         self._launch(self.kernels.tversky_sums, input.device, *arguments)
         return sums
+
+    def tversky_algebra(self, sums: Any, weights: Any, gamma: float, smooth: float) -> Tensor:
+        sums = _tensor(sums)
+        images, classes, _ = sums.shape
+        if isinstance(weights, float):
+            weighting = weights, 0, 0
+        else:
+            weights = _tensor(weights).expand(classes)
+            weighting = 0.0, weights.data_ptr(), weights.stride(0)
+        algebra = self.kernels.Algebra(self._strided(sums), images, classes, gamma, smooth, *weighting)
+        loss = sums.new_empty(())
+        self._launch(
+            self.kernels.tversky_algebra, sums.device, self.card(sums.device), algebra, loss.data_ptr()
+        )
+        return loss
 
     def tversky_gradient(self, input: Tensor, target: Tensor, grad_sums: Tensor, terms: LossTerms) -> Tensor:
         grad = torch.empty_like(input)

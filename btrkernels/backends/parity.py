@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import reference
 from ..stencil import Stencil, make_stencil
-from .base import MASK_BITS, Backend, LossTerms, Workload, accumulator_type
+from .base import MASK_BITS, Backend, LossTerms, Workload
 from .portable import Portable
 from .tf32 import tf32_allowed
 
@@ -109,15 +109,14 @@ def _loss_errors(backend: Backend, operands: _Operands, activation: str) -> Iter
     logits, scores = operands.draw(*LOSS_SHAPE).requires_grad_(), operands.draw(*LOSS_SHAPE)
     target = scores > 0 if activation == "sigmoid" else scores.argmax(1)
     terms = LossTerms(activation, 0.25, 0.75, modified=True, per_image=False, ignore_index=None)
-    scale = 1024  # keeps float16 gradients normal
-    want = scale * reference.tversky_loss(logits, target, smooth=0, **terms._asdict())
+    scale, gamma, smooth = 1024, 1.25, 1.0  # the scale keeps float16 gradients normal
+    want = scale * reference.tversky_loss(logits, target, gamma=gamma, smooth=smooth, **terms._asdict())
 
     input, labels = operands.send(logits), target.to(operands.work.device)
-    sums = backend.tversky_sums(input, labels, terms).cpu().double().requires_grad_()
-    got = scale * (sums[..., 1] / sums[..., :2].sum(2)).mean()
-    grad_sums = torch.autograd.grad(got, sums)[0].to(input.device, accumulator_type(input.dtype))
-    gradient = backend.tversky_gradient(input, labels, grad_sums, terms)
-    yield from map(_error, (got.detach(), gradient), (want, *torch.autograd.grad(want, logits)))
+    sums = backend.tversky_sums(input, labels, terms)
+    got = backend.tversky_algebra(sums, scale / LOSS_SHAPE[1], gamma, smooth)
+    gradient = backend.tversky_gradient(input, labels, sums, terms)
+    yield from map(_error, (got, gradient), (want, *torch.autograd.grad(want, logits)))
 
 
 def measure(backend: Backend, work: Workload, sweeps: Sequence[SweepCase] = SWEEPS) -> Parity:

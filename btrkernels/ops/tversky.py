@@ -28,20 +28,6 @@ def _as_arrays(tensor: Tensor) -> Any:
     return tensor.numpy() if tensor.is_cpu else tensor
 
 
-def _weighted_loss(sums: Any, weights: Any, gamma: float, smooth: float) -> Any:
-    """Return Σ weight · (E / (TP + E + smooth)) ** gamma. TP and E are overwritten with its derivatives."""
-    tp, error = sums[..., 0], sums[..., 1]
-    perfect = error == 0  # then the loss and its derivatives are 0
-    right = tp + smooth
-    whole = right + error + perfect
-    ratio = error / whole
-    factor = weights if gamma == 1 else weights * (ratio + (ratio == 0)) ** (gamma - 1)
-    loss = (factor * ratio).sum()
-    factor = factor * gamma / whole * ~perfect
-    sums[..., 0], sums[..., 1] = -factor * ratio, factor * (right / whole)
-    return loss
-
-
 def _forward(
     input: Tensor,
     target: Tensor,
@@ -81,9 +67,8 @@ def _forward(
         if group:
             dist.all_reduce(images, group=group)
         weights = weights / _as_arrays(images.clamp(min=1).to(sums.dtype))
-    loss = torch.as_tensor(
-        _weighted_loss(values[:, first:], weights, gamma, smooth), dtype=sums.dtype, device=sums.device
-    )
+    loss = kernels.tversky_algebra(values[:, first:], weights, gamma, smooth)
+    loss = torch.as_tensor(loss, dtype=sums.dtype, device=sums.device)
     if first:
         values[:, 0] = 0
     if group:

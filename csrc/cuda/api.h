@@ -77,7 +77,17 @@ struct Loss {
   std::int64_t ignore_index;
 };
 
+struct Algebra {
+  Strided sums;  // (image, class, field)
+  std::int64_t images, classes;
+  float gamma, smooth;
+  float weight;  // of every class, where `weights` is null
+  Address weights;
+  std::int64_t weight_stride;
+};
+
 void tversky_sums(const Queue&, const Device&, const Loss&, Address sums);
+void tversky_algebra(const Queue&, const Device&, const Algebra&, Address loss);
 void tversky_gradient(const Queue&, const Device&, const Loss&, Address grad_sums, const Strided& gradient);
 
 }  // namespace btr

@@ -56,6 +56,9 @@ PYBIND11_MODULE(_cuda, module) {
   py::class_<Loss>(module, "Loss", py::module_local())
       .def(py::init<Strided, Strided, int64_t, int, int64_t, bool, Activation, float, float, bool, bool, bool,
                     int64_t>());
+  py::class_<Algebra>(module, "Algebra", py::module_local())
+      .def(py::init<Strided, int64_t, int64_t, float, float, float, Address, int64_t>());
   module.def("tversky_sums", &tversky_sums);
+  module.def("tversky_algebra", &tversky_algebra);
   module.def("tversky_gradient", &tversky_gradient);
 }

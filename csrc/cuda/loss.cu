@@ -229,6 +229,37 @@ __global__ __launch_bounds__(kThreads) void final_sums(const __grid_constant__ S
   if (threadIdx.x < kInvalid) args.sums[int64_t(blockIdx.x) * kInvalid + threadIdx.x] = total;
 }
 
+// ---- The algebra
+
+struct AlgebraArgs {
+  Algebra algebra;
+  float* loss;
+};
+
+// One block. In torch operators this takes several times the launches of both passes together.
+__global__ __launch_bounds__(kThreads) void loss_of_sums(const __grid_constant__ AlgebraArgs args) {
+  const Algebra& algebra = args.algebra;
+  const float* const weights = reinterpret_cast<const float*>(algebra.weights);
+  Sums own = {};
+#pragma unroll 1
+  for (int64_t i = threadIdx.x; i < algebra.images * algebra.classes; i += kThreads) {
+    const int64_t image = i / algebra.classes, k = i % algebra.classes;
+    float* const sums =
+        reinterpret_cast<float*>(algebra.sums.data) + image * algebra.sums.image_stride + k * algebra.sums.class_stride;
+    const float error = sums[kError], right = sums[kTruePositives] + algebra.smooth;
+    const bool perfect = error == 0;
+    const float whole = right + error + perfect, ratio = error / whole;
+    const float weight = weights ? weights[k * algebra.weight_stride] : algebra.weight;
+    const float factor = weight * powf(ratio + (ratio == 0), algebra.gamma - 1);
+    own.fields[0] += factor * ratio;
+    const float slope = factor * algebra.gamma / whole * !perfect;
+    sums[kTruePositives] = -slope * ratio;
+    sums[kError] = slope * (right / whole);
+  }
+  const float total = block_total(own);
+  if (threadIdx.x == 0) *args.loss = total;
+}
+
 // ---- The gradient
 
 struct GradientArgs {
@@ -275,7 +306,9 @@ __global__ __launch_bounds__(kThreads) void input_gradient(const __grid_constant
       const auto [p, q, y, kept] = elements[i];
       if (loss.activation == Activation::sigmoid) slopes[i] *= p * q;
       if (loss.activation == Activation::softmax) {
-        slopes[i] = p * (slopes[i] - top_slope[i] - (others[i] - pixels.top_q[i] * top_slope[i]));
+        // Not by subtraction: nvcc may fuse the two computations of the top slope differently.
+        const float relative = k == pixels.top[i] ? 0.0f : slopes[i] - top_slope[i];
+        slopes[i] = p * (relative - (others[i] - pixels.top_q[i] * top_slope[i]));
       }
       if (!kept) slopes[i] = 0;
     }
@@ -296,6 +329,11 @@ void tversky_sums(const Queue& queue, const Device& device, const Loss& loss, Ad
   const SumsArgs args{loss, blocks, scratch<Sums>(queue, loss.classes * blocks), reinterpret_cast<float*>(sums)};
   launch(partial_sums, blocks, kReductionBytes, queue, args);
   launch(final_sums, (loss.per_image ? loss.batch : 1) * loss.classes, kReductionBytes, queue, args);
+}
+
+void tversky_algebra(const Queue& queue, const Device& device, const Algebra& algebra, Address loss) {
+  select(device);
+  launch(loss_of_sums, 1, kReductionBytes, queue, AlgebraArgs{algebra, reinterpret_cast<float*>(loss)});
 }
 
 void tversky_gradient(const Queue& queue, const Device& device, const Loss& loss, Address grad_sums,
