@@ -118,6 +118,20 @@ loss_op = define("tversky_loss", _forward, _fake, _backward, _setup_context)
 gradient_op = define("tversky_gradient", _gradient, lambda input, *_: torch.empty_like(input))
 
 
+def _being_captured(input: Tensor) -> bool:
+    return input.is_cuda and not checks.being_traced() and torch.cuda.is_current_stream_capturing()
+
+
+def _weights_beside(input: Tensor, class_weight: checks.ClassWeight) -> Tensor:
+    dtype = accumulator_type(input.dtype)
+    weights = torch.as_tensor(
+        class_weight, dtype=dtype, device=getattr(class_weight, "device", "cpu")
+    ).detach()
+    if weights.is_cpu and _being_captured(input):  # a CUDA graph would replay the copy from freed memory
+        return torch.stack([input.new_full((), value, dtype=dtype) for value in weights.tolist()])
+    return weights.to(input.device, non_blocking=input.is_cuda)
+
+
 def tversky_loss(
     input: Tensor,
     target: Tensor,
@@ -177,10 +191,7 @@ def tversky_loss(
     checks.check_class_weight(class_weight, include_background, input.shape[1])
 
     if class_weight is not None:
-        weights = torch.as_tensor(
-            class_weight, dtype=accumulator_type(input.dtype), device=getattr(class_weight, "device", "cpu")
-        )
-        class_weight = weights.detach().to(input.device, non_blocking=input.is_cuda)
+        class_weight = _weights_beside(input, class_weight)
     if input.shape[2] == 1 and not per_image:  # (N, K) scores: the kernels vectorise over pixels
         input, target = input.transpose(0, 2), target.transpose(0, -1)
     terms = activation, float(alpha), float(beta), bool(modified), bool(per_image), ignore_index

@@ -23,10 +23,11 @@ def training_step(channels=128, device="cuda"):
     """A function of an input that returns a loss and its gradients, and an input for it."""
     layer = btrkernels.MSC(channels).to(device, torch.float16)
     target = torch.randint(channels, (2, 6, 40), device=device)
+    class_weight = torch.rand(channels).tolist()  # on the host, where a graph cannot go back for it
 
     def step(x):
         x = x.detach().requires_grad_()
-        loss = btrkernels.tversky_loss(layer(x), target)
+        loss = btrkernels.tversky_loss(layer(x), target, class_weight=class_weight)
         return [loss.detach(), *torch.autograd.grad(loss * 4096, [x, *layer.parameters()])]
 
     return step, torch.randn(2, channels, 6, 40, device=device).half()

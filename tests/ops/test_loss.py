@@ -266,6 +266,13 @@ def test_the_algebra_is_the_same_on_tensors(monkeypatch):
     check()
 
 
+@pytest.mark.parametrize("container", [list, torch.tensor])
+def test_class_weights_are_the_same_as_a_graphs_constants(monkeypatch, container):
+    monkeypatch.setattr("btrkernels.ops.tversky._being_captured", lambda input: True)
+    input, target = torch.randn(2, 3, 20), torch.randint(3, (2, 20))
+    check_loss(Target("cpu", "cpu"), input, target, class_weight=container([0.1, 2.0, 3.0]))
+
+
 @pytest.mark.parametrize("per_image", [False, True])
 @pytest.mark.parametrize("one_hot", [False, True])
 def test_scores_without_pixels(backend, per_image, one_hot):
