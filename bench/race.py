@@ -19,6 +19,7 @@ class Race:
     """The plugin that supplies the suite's parameters."""
 
     def __init__(self, cases: list[Case], device: str, compile_loops: bool) -> None:
+        torch.backends.cudnn.benchmark = True  # the loops' convolutions get their fastest kernels on a GPU
         clock = pytest.mark.benchmark(timer=meters.clock(device))
         self.entries = [
             pytest.param(case, contender, device, id=f"{case} {contender.name}", marks=clock)
