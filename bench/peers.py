@@ -15,7 +15,7 @@ from .cases import LAYERS, LOSSES, Case
 OURS = "btrkernels"
 FORMATS = {"channels-last": torch.channels_last, "contiguous": torch.contiguous_format}
 LIBRARIES = ("MONAI", "smp", "kornia")
-MOST_COMPILED_SLICES = 500  # compiling unrolls the loop, at a good part of a second for each slice
+MOST_COMPILED_SLICES = 500  # compiling unrolls the loop: minutes for these, far longer with X kernels
 WIDEST_DENSE_X = 512  # past it, five times the arithmetic cannot win, and its weights take gigabytes
 _LOSS_SCALE = 1024  # keeps a float16 gradient from underflowing
 
@@ -92,8 +92,8 @@ def _layer_contenders(case: Case, device: str, compile_loops: bool) -> Iterator[
                 yield Contender(
                     f"graphed {loop}, {layout}", partial(_graphed, partial(run, layout, loop)), oracle
                 )
-    slices = {"SC": 2 * (height + width), "ESC": 4 * (height + width), "MSC": 4 * height}[case.operator]
-    if compile_loops and slices <= MOST_COMPILED_SLICES and case.dtype == torch.float32:
+    affordable = case.operator == "SC" and 2 * (height + width) <= MOST_COMPILED_SLICES
+    if compile_loops and affordable and case.dtype == torch.float32:
         yield Contender("compiled loop, channels-last", partial(run, "channels-last", "loop", True), oracle)
 
 
