@@ -220,6 +220,7 @@ def weight_gradient(
 
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     end = tl.minimum((split + 1) * share, rows * updated)
+    tl.assume(split * share < end)  # or, in Triton 3.6, the empty case makes ptxas serialise the products
     for first in range(split * share, end, BLOCK_K):
         number = first + tl.arange(0, BLOCK_K)
         position = number % length
