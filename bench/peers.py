@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from btrkernels.models.baselines import slice_loops, tversky_formula
 from torch import Tensor, nn
 
 import btrkernels
+from btrkernels.models.baselines import slice_loops, tversky_formula
 
 from .cases import LAYERS, LOSSES, Case
 
