@@ -18,11 +18,10 @@ MAX_GAP = 120  # rows with data
 # Rows. Across a longer gap with no peaks along it, a track keeps its number but has no bearings.
 FILLED_GAP = 12
 
-_SUPPORTED_GAP = 30
 _FASTEST = 7  # columns per row
 _SHORTEST = 3  # rows in a piece
 _OVERLAP = 30  # rows by which two pieces of one track may overlap
-_MAX_COST = 8.0
+_MAX_COST = 7.0
 _GAP_COST, _OVERLAP_COST = 0.025, 0.2  # per row
 _SUPPORT = 6  # columns within which a peak supports the path across a gap
 
@@ -31,7 +30,7 @@ def link(peaks: Peaks, period: float, live_rows: np.ndarray) -> list[Peaks]:
     """The tracks, in order of their first row. `live_rows` is False where a ping was lost."""
     clock = live_rows.cumsum()
     pieces = _join(_pieces(peaks, period), period, clock, FILLED_GAP)
-    pieces = _join(_at_least(pieces, 4), period, clock, _SUPPORTED_GAP)
+    pieces = _join(_at_least(pieces, 4), period, clock, MAX_GAP // 4)
     pieces = pass_behind(_filled(_at_least(pieces, 10), peaks, period), period)
     pieces = _join(pieces, period, clock, MAX_GAP)
     tracks = _at_least(pieces, min(MIN_EVIDENCE, 0.6 * len(live_rows)))
@@ -50,7 +49,7 @@ def _filled(pieces: list[Peaks], peaks: Peaks, period: float) -> list[Peaks]:
     for piece in pieces:
         gaps = np.diff(piece.rows, append=piece.rows[-1] + 1) - 1
         counts = np.where(gaps <= FILLED_GAP, gaps + 1, 1)
-        for index in np.flatnonzero((gaps > FILLED_GAP) & (gaps <= _SUPPORTED_GAP)):
+        for index in np.flatnonzero((gaps > FILLED_GAP) & (gaps <= MAX_GAP)):
             rows = np.arange(*piece.rows[index : index + 2])
             path = np.interp(rows, piece.rows[index : index + 2], piece.columns[index : index + 2])
             if np.median(places.two_nearest(rows, path)[0][0]) < _SUPPORT:
@@ -101,12 +100,10 @@ def _join(pieces: list[Peaks], period: float, clock: np.ndarray, max_gap: int) -
 
     smooth_costs = smooth_cost(end, start, period) + _OVERLAP_COST * np.maximum(end.row - start.row, 0)
     corners, corner_costs = corner(end, start, period)
-    corner_costs[(corners < starts.row[earlier] + _SHORTEST) | (corners > ends.row[later] - _SHORTEST)] = (
-        np.inf
-    )
-    costs = np.minimum(smooth_costs, corner_costs) + _GAP_COST * (
-        start_times[later] - end_times[earlier]
-    ).clip(0)
+    inside = (corners >= starts.row[earlier] + _SHORTEST) & (corners <= ends.row[later] - _SHORTEST)
+    corner_costs[~inside] = np.inf
+    gaps = np.maximum(start_times[later] - end_times[earlier], 0)
+    costs = np.minimum(smooth_costs, corner_costs) + _GAP_COST * gaps
     cuts = np.where(corner_costs < smooth_costs, corners, (end.row + start.row) / 2)
     good = np.flatnonzero((costs < _MAX_COST) & (ends.row[later] > end.row))
 

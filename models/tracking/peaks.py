@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 REACH = 64  # columns within which two peaks can be neighbours
 
 _FLOOR = 0.02  # a pixel below this probability is part of no peak
-_WEAKEST = 0.3
+_WEAKEST = 0.5
 _WIDEST = 16  # columns of a peak that can lie past the ends of a circle
 
 

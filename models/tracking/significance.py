@@ -7,8 +7,8 @@ from ..btr.normalise import normal_scores
 from .peaks import Peaks
 from .strips import STRIP, strip_along
 
-# In standard errors, times the network's confidence. The best of all paths through noise reaches about 6.
-MIN_HEIGHT = 7.0
+# In standard errors, times the network's confidence. The best of all paths through noise reaches about 5.
+MIN_HEIGHT = 6.5
 
 _WINDOW = 2000  # rows
 _BOXES = (1, 3, 5, 9, 15)  # columns that are averaged
@@ -38,10 +38,9 @@ def _ridge_height(strip: np.ndarray) -> float:
         noise = np.sqrt(np.mean(np.diff(boxed, axis=0) ** 2) / 2 * boxed.size / (seen.sum() + 1)) + 1e-3
         profile = boxed.sum(0) / rows
         sides = (np.arange(box // 2 + 1, min(2 * box + 3, middle + 1)) * sign + middle for sign in (-1, 1))
-        valleys = [
-            profile[usable].min() for side in sides if len(usable := side[2 * seen[side] > seen[middle]])
-        ]
+        # With no data on one side, a ridge cannot be told from a slope.
+        valleys = [profile[side].min(where=2 * seen[side] > seen[middle], initial=np.inf) for side in sides]
         # A wide box must not borrow its height from tracks on either side of the middle.
-        best = max(best, (min(profile[middle], narrower) - max(valleys, default=np.inf)) / noise)
+        best = max(best, (min(profile[middle], narrower) - max(valleys)) / noise)
         narrower = profile[middle]
     return best * np.sqrt(seen[middle])
