@@ -11,9 +11,10 @@ from .pipeline import track
 from .tracks import Tracks
 
 _TARGETS = 5
+_SEED = 186  # its tracks cross each other and ±180°
 
 
-def track_simulated(out: Path, seed: int = 0) -> tuple[Tracks, list[Path]]:
+def track_simulated(out: Path, seed: int = _SEED) -> tuple[Tracks, list[Path]]:
     """Write a record of five targets to `out` and track it. Returns the tracks and the files, plot last."""
     rng = np.random.default_rng(seed)
     columns = np.vstack([target_columns(rng)[:1] for _ in range(_TARGETS)])

@@ -29,9 +29,11 @@ def test_the_shipped_weights_are_small_and_come_from_the_shipped_recipe():
     assert type(recipe).model_validate(stored) == recipe
 
 
-@pytest.mark.parametrize(("name", "least"), [("pd100-snr15", 0.99), ("pd50-snr5", 0.9), ("composite", 0.96)])
-def test_the_papers_records(name, least):
-    records = (PaperRecords(name, "validation")[index] for index in range(9))
+@pytest.mark.parametrize(
+    ("name", "count", "least"), [("pd100-snr15", 9, 0.99), ("pd50-snr5", 9, 0.9), ("composite", 27, 0.96)]
+)
+def test_the_papers_records(name, count, least):
+    records = (PaperRecords(name, "validation")[index] for index in range(count))
     assert f_score(sum(overlap(track(image).mask, label) for image, label in records), 3) > least
 
 
