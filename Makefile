@@ -24,10 +24,10 @@ lint: .venv/.dev
 sanitize: .venv/.dev
 	rm -rf build/asan && mkdir -p build/asan && cp -R btrkernels tests pyproject.toml build/asan
 	rm -f build/asan/btrkernels/*.so
-	BTRKERNELS_CUDA=0 $(BIN)/cmake -S . -B build/asan/cmake --log-level=WARNING -DBTRKERNELS_ASAN=ON \
+	BTRKERNELS_CUDA=0 $(BIN)/cmake -GNinja -S . -B build/asan/cmake --log-level=WARNING -DBTRKERNELS_ASAN=ON \
 		-DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$(CURDIR)/build/asan/btrkernels" \
 		-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dpybind11_DIR="$$($(BIN)/python -m pybind11 --cmakedir)"
-	$(BIN)/cmake --build build/asan/cmake --parallel
+	$(BIN)/cmake --build build/asan/cmake
 	cd build/asan && ASAN_OPTIONS=detect_leaks=0 OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		../../$(BIN)/pytest --quiet --capture=sys --numprocesses 2 tests/ops -k "cpu-on-cpu or test_cpu_kernels"
