@@ -42,7 +42,7 @@ def main(
 ) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for count in (1, 50):
+        for count in (1, 20):
             data = folder / str(count)
             _run(f"simulate btr, {count}", "simulate", "btr", "--count", count, "--out", data)
             _run(f"track, {count}", "track", *sorted(data.glob("images/*")), "--out", folder)

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from ..btr.normalise import normal_scores
 from .tracks import Tracks
 
-_PICTURE = (900, 1400)  # the most rows and columns drawn
+_PICTURE = (720, 1200)  # the most rows and columns drawn: the panel has a pixel for each
 _BAND_CELLS = 2**20
 _MOST_LABELS = 60
 _COLOURS = [colour for index, colour in enumerate(colormaps["tab10"](range(10))) if index not in (5, 7)]
@@ -52,9 +52,10 @@ def draw(record: np.ndarray, tracks: Tracks, path: str | Path, title: str = "") 
     panel = figure.add_axes((0.065, 0.075, 0.915, 0.875))
     backdrop = _backdrop(record)
     black, white = np.quantile(backdrop[::2, ::2], (0.05, 0.999))
-    panel.imshow(
-        backdrop, "gray", vmin=black, vmax=white, extent=extent, aspect="auto", interpolation_stage="data"
-    )
+    grey = ((backdrop - black) * (255 / (white - black or 1))).clip(0, 255).astype(np.uint8)
+    # As RGBA bytes, which Matplotlib draws fastest.
+    pixels = np.dstack([grey, grey, grey, np.full_like(grey, 255)])
+    panel.imshow(pixels, extent=extent, aspect="auto", interpolation="nearest")
     outline = [patheffects.withStroke(linewidth=2.5, foreground="white")]
     longest = sorted(tracks, key=lambda track: -len(track.rows))[:_MOST_LABELS]
     for track in tracks:

@@ -7,8 +7,8 @@ from ..btr.normalise import normal_scores
 from .peaks import Peaks
 from .strips import STRIP, strip_along
 
-# In standard errors, times the network's confidence. The best of all paths through noise reaches about 5.
-MIN_HEIGHT = 6.5
+# In standard errors, times the network's confidence. Noise passes it in under 1 record of 100.
+MIN_HEIGHT = 7.5
 
 _WINDOW = 2000  # rows
 _BOXES = (1, 3, 5, 9, 15)  # columns that are averaged
