@@ -114,7 +114,7 @@ def main(
     model: Annotated[Path, typer.Option(help="A run's folder or a checkpoint.")] = SHIPPED_WEIGHTS,
     records: Annotated[int, typer.Option(min=1, help="Simulated records for each row.")] = 200,
     towed_array: Annotated[Path | None, typer.Option(help="Holds record.npy and annotations.csv.")] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 2,
+    seed: Annotated[int, typer.Option(min=0)] = 3,
 ) -> None:
     detector = Detector(model)
     rows: dict[str, Callable[[], str]] = {

@@ -8,7 +8,7 @@ from .peaks import Peaks
 from .strips import STRIP, strip_along
 
 # In standard errors, times the network's confidence. Noise passes it in under 1 record of 100.
-MIN_HEIGHT = 7.5
+MIN_HEIGHT = 7.0
 
 _WINDOW = 2000  # rows
 _BOXES = (1, 3, 5, 9, 15)  # columns that are averaged
@@ -32,6 +32,7 @@ def _ridge_height(strip: np.ndarray) -> float:
     blocks = np.add.reduceat(scores, np.arange(0, len(strip), np.clip(len(strip) // 4, 1, _BLOCK)))
     seen = valid.sum(0)
     middle = len(STRIP) // 2
+    skew = max(float(np.mean(scores**3) / (np.mean(scores**2) ** 1.5 + 1e-9)), 0.01)
     best, narrower = 0.0, np.inf
     for box in _BOXES:
         boxed, rows = uniform_filter1d(blocks, box, axis=1), uniform_filter1d(seen.astype(float), box).clip(1)
@@ -41,6 +42,12 @@ def _ridge_height(strip: np.ndarray) -> float:
         # With no data on one side, a ridge cannot be told from a slope.
         valleys = [profile[side].min(where=2 * seen[side] > seen[middle], initial=np.inf) for side in sides]
         # A wide box must not borrow its height from tracks on either side of the middle.
-        best = max(best, (min(profile[middle], narrower) - max(valleys)) / noise)
+        height = max(min(profile[middle], narrower) - max(valleys), 0) / noise * np.sqrt(seen[middle])
+        best = max(best, _as_normal(height, skew / np.sqrt(box * seen[middle] + 1)))
         narrower = profile[middle]
-    return best * np.sqrt(seen[middle])
+    return best
+
+
+def _as_normal(height: float, skew: float) -> float:
+    """The normal deviate that is as rare (Wilson and Hilferty). Sums of sparse counts have a long tail."""
+    return 6 / skew * (np.cbrt(1 + skew * height / 2) - 1)
