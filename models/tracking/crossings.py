@@ -43,7 +43,7 @@ def pass_behind(pieces: list[Peaks], period: float) -> list[Peaks]:
         for index in np.flatnonzero(distances < _BESIDE):
             offset = shortest_turn(columns[index] - points.columns[nearest[index]], period)
             if owners[nearest[index]] != index:
-                events[owners[nearest[index]]].append(_End(int(rows[index]), end, index, offset))
+                events[owners[nearest[index]]].append(_End(int(rows[index]), end, int(index), float(offset)))
 
     parts = list(pieces)
     following: dict[int, int] = {}
