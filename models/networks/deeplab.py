@@ -66,8 +66,8 @@ class ASPP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         maps = [branch(x) for branch in self.branches]
-        # A copy in the others' memory format. Given a mere expansion, `cat` would transpose them all.
-        maps.append(torch.empty_like(maps[0]).copy_(self.pooled(x)))
+        # Spread out in the others' memory format. Given a mere expansion, `cat` would transpose them all.
+        maps.append(torch.zeros_like(maps[0]) + self.pooled(x))
         return self.merge(torch.cat(maps, dim=1))
 
 
@@ -89,7 +89,8 @@ def _backbone(name: str, in_channels: int, pretrained: bool) -> tuple[nn.Module,
 
 def _padding(side: int) -> int:
     """Up to whole cells, and at least two, or batch norm would fail on a single small image."""
-    return max(-side % STRIDE, 2 * STRIDE - side)
+    cells = (side + STRIDE - 1) // STRIDE
+    return (cells + 1 // cells) * STRIDE - side  # not `max`, whose choice a trace would keep
 
 
 def _context(context: str | None, channels: int, width: int | None) -> nn.Module:

@@ -176,4 +176,4 @@ def test_a_network_exports_to_a_program_and_to_onnx(name, tmp_path):
 def test_a_traced_network_keeps_no_size_of_its_example(name, tmp_path):
     network = NETWORKS[name][0]()
     exported = Onnx(network, (torch.randn(1, 1, 32, 64),), tmp_path, dynamo=False, any_size=True)
-    check_sizes(exported, network, [(2, 1, 45, 83)])
+    check_sizes(exported, network, [(2, 1, 45, 83), (1, 1, 12, 40)])
