@@ -68,20 +68,37 @@ class PixelBlock {
         return {floats(values_, 0), stride_ * kLanes};
     }
 
-    // Asks for the next block's part of a plane, a few vectors at a time, so that memory works alongside.
-    BTR_INLINE void fetch_ahead(const Planes& planes, Index plane, Index i) const {
-        const char* first = address_of(planes, {run_.image, plane, run_.pixel + capacity_ + i * kLanes, 0});
-        for (Index offset = 0; offset < kInStep * kLanes * size_of(planes.type); offset += 64)
-            prefetch<1>(first + offset);
+    // Float labels are read where they lie, unless some may need marking as ignored.
+    bool labels_in_place() const { return !loss_.ignore_index && can_use_directly(loss_.target); }
+    Floats labels() const {
+        return labels_in_place() ? view(loss_.target) : Floats{floats(labels_, 0), stride_ * kLanes};
+    }
+
+    // A plane's part of the next block. It is asked for a few vectors at a time, so that memory works alongside.
+    struct Upcoming {
+        const char* first;
+        Index element_bytes;
+
+        BTR_INLINE void fetch(Index i) const {
+            const char* line = first + i * kLanes * element_bytes;
+            BTR_UNROLL for (int j = 0; j < kInStep; ++j) prefetch<1>(line + j * kLanes * element_bytes);
+            if (kLanes * element_bytes <= 64) return;
+            BTR_UNROLL for (int j = 0; j < kInStep; ++j) prefetch<1>(line + j * kLanes * element_bytes + 64);
+        }
+    };
+    Upcoming upcoming(const Planes& planes, Index plane) const {
+        return {address_of(planes, {run_.image, plane, run_.pixel + capacity_, 0}), size_of(planes.type)};
     }
 
     // Leaves in `values_` the smaller of p and 1 - p, with the logit's sign.
     void apply_sigmoid(Floats logits) {
         for (Index k = 0; k < loss_.classes; ++k) {
-            for (Index i = 0; i < vectors(); i += kInStep) {
-                fetch_ahead(loss_.input, k, i);
-                if (k < label_planes_) fetch_ahead(loss_.target, k, i);
-                Vec tails[kInStep], *to = &value(k, i);
+            const Upcoming input = upcoming(loss_.input, k), target = upcoming(loss_.target, k);
+            Vec* to = &value(k, 0);
+            for (Index i = 0, end = vectors(); i < end; i += kInStep, to += kInStep) {
+                input.fetch(i);
+                target.fetch(i);
+                Vec tails[kInStep];
         BTR_UNROLL for (int j = 0; j < kInStep; ++j) tails[j] = Vec(Ints(load(logits.at(k, i + j))) | kSignBit);
                 exp_of_negatives(tails);
                 BTR_UNROLL for (int j = 0; j < kInStep; ++j) {
@@ -100,8 +117,8 @@ class PixelBlock {
                 BTR_UNROLL for (int j = 0; j < kInStep; ++j) largest[j] = max(largest[j], load(logits.at(k, i + j)));
             }
             for (Index k = 0; k < loss_.classes; ++k) {
-                fetch_ahead(loss_.input, k, i);
-                if (k < label_planes_) fetch_ahead(loss_.target, k, i);
+                upcoming(loss_.input, k).fetch(i);
+                if (k < label_planes_) upcoming(loss_.target, k).fetch(i);
                 Vec e[kInStep], *to = &value(k, i);
                 BTR_UNROLL for (int j = 0; j < kInStep; ++j) e[j] = load(logits.at(k, i + j)) - largest[j];
                 exp_of_negatives(e);
@@ -129,9 +146,8 @@ class PixelBlock {
 
     template <Activation A, class Body>
     void with_elements(Floats values, Body body) const {
-        const Floats labels{floats(labels_, 0), stride_ * kLanes};
-        loss_.class_map ? body(Elements<A, true>{values, labels, softmax_.get(), vectors()})
-                        : body(Elements<A, false>{values, labels, softmax_.get(), vectors()});
+        loss_.class_map ? body(Elements<A, true>{values, labels(), softmax_.get(), vectors()})
+                        : body(Elements<A, false>{values, labels(), softmax_.get(), vectors()});
     }
 
    public:
@@ -161,7 +177,7 @@ class PixelBlock {
             read_floats(loss_.input, run, to);
             std::fill(to + run.count, to + padded, 0.f);
         }
-        for (Run run = run_; run.plane < label_planes_; ++run.plane) {
+        for (Run run = run_; run.plane < label_planes_ && !labels_in_place(); ++run.plane) {
             float* to = floats(labels_, run.plane);
             read_labels(loss_.target, run, loss_.ignore_index, to);
             std::fill(to + run.count, to + padded, kIgnored);  // so the lanes past the end count for nothing
@@ -187,15 +203,18 @@ class PixelBlock {
     bool labels_in_range() const {
         constexpr float kRounder = 0x1p23f;
         const float largest = loss_.class_map ? float(loss_.classes - 1) : 1;
-        Ints valid = Ints{} - 1;
+        const float smallest = labels_in_place() ? 0 : kIgnored;
+        const Floats values = labels();
+        const bool whole = loss_.class_map;
+        unsigned invalid = 0;
         for (Index plane = 0; plane < label_planes_; ++plane) {
-            for (Index i = 0; i < vectors(); ++i) {
-                const Vec y = label(plane, i);
-                valid &= y <= largest;
-                if (loss_.class_map) valid &= (y + kRounder) - kRounder == y;
+            for (Index i = 0, end = vectors(); i < end; ++i) {
+                const Vec y = load(values.at(plane, i));
+                invalid |= to_bits(~(y <= largest)) | to_bits(y < smallest);
+                if (whole) invalid |= to_bits((y + kRounder) - kRounder != y);
             }
         }
-        return !to_bits(~valid);
+        return !invalid;
     }
 };
 

@@ -162,3 +162,14 @@ def test_a_loss_of_many_blocks(classes):
     target = torch.randint(max(classes, 2), (3, 100_003))
     with kernels(next(iter(INSTRUCTION_SETS)), threads=2):
         check_loss(CPU, torch.randn(3, classes, 100_003), target, per_image=True)
+
+
+@each_build
+@pytest.mark.parametrize(("classes", "bad"), [(1, -1), (1, 2), (1, torch.nan), (3, -1), (3, 0.5), (3, 3)])
+def test_float_labels_read_in_place_are_checked(instruction_set, classes, bad):
+    logits, target = torch.randn(2, classes, 1024), torch.randint(2, (2, 1024)).float()
+    with kernels(instruction_set):
+        check_loss(CPU, logits, target)
+        target[1, 700] = bad
+        with pytest.raises(ValueError, match="target holds the value"):
+            btrkernels.tversky_loss(logits, target)
