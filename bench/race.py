@@ -54,6 +54,11 @@ def test_speed(benchmark: Any, case: Case, contender: Contender, device: str) ->
 
     peak = meters.watch_memory(device)
     benchmark.group = str(case)
+    warm_until = time.perf_counter() + SECONDS_EACH
+    while seconds < SECONDS_EACH / 2 and time.perf_counter() < warm_until:  # until the heap stops growing
+        start = time.perf_counter()
+        run()[0].flatten()[0].item()
+        seconds = min(seconds, time.perf_counter() - start)
     benchmark.pedantic(run, rounds=1 if seconds > 5 else min(max(3, round(SECONDS_EACH / seconds)), 1000))
     benchmark.extra_info.update(
         contender=contender.name,
