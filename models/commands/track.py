@@ -54,7 +54,7 @@ def track(
     ] = None,
 ) -> None:
     """Find the tracks in bearing-time records."""
-    from ..data.stems import distinct_stems
+    from ..data.stems import distinct_stems, refuse_overwriting
     from ..tracking import pipeline
     from ..tracking.axes import check_axes
     from ..tracking.colours import check_colormap
@@ -67,8 +67,7 @@ def track(
     check_colormap(colormap)
     detector = Detector(model or SHIPPED_WEIGHTS)
     outputs = [Outputs.named(out, stem) for stem in distinct_stems(files)]
-    if clashes := {file.resolve() for file in files} & {file.resolve() for trio in outputs for file in trio}:
-        raise FileExistsError(f"{min(clashes)} is an input and would be overwritten: choose another --out")
+    refuse_overwriting(files, (file for trio in outputs for file in trio))
 
     def track_file(file: Path, output: Outputs) -> None:
         record = read_record(file, colormap=colormap, variable=variable)

@@ -1,7 +1,7 @@
 """Names for the files that a command writes for each of its inputs."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 
@@ -20,3 +20,8 @@ def distinct_stems(paths: Sequence[Path]) -> list[str]:
         used.add(stem.casefold())
         stems.append(stem)
     return stems
+
+
+def refuse_overwriting(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    if clashes := {file.resolve() for file in inputs} & {file.resolve() for file in outputs}:
+        raise FileExistsError(f"{min(clashes)} is an input and would be overwritten: choose another --out")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.folder import pictures_in
 from ..data.pictures import read_grey
-from ..data.stems import distinct_stems
+from ..data.stems import distinct_stems, refuse_overwriting
 from .overlay import mask_picture, overlay_picture
 from .segmenter import Segmenter
 
@@ -57,9 +57,7 @@ def _plan(inputs: Sequence[Path], out: Path) -> list[Paths]:
         Paths(image, out / f"{stem}.mask.png", out / f"{stem}.overlay.png")
         for image, stem in zip(images, distinct_stems(images), strict=True)
     ]
-    outputs = {file.resolve() for paths in plan for file in (paths.mask, paths.overlay)}
-    if clashes := outputs & {image.resolve() for image in images}:
-        raise FileExistsError(f"{min(clashes)} is an input and would be overwritten: choose another --out")
+    refuse_overwriting(images, (file for paths in plan for file in (paths.mask, paths.overlay)))
     return plan
 
 
