@@ -53,6 +53,12 @@ def accumulator_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def empty_sums(input: Tensor, per_image: bool) -> Tensor:
+    """Room for the result of `Backend.tversky_sums`."""
+    images = input.shape[0] if per_image else 1
+    return input.new_empty(images, input.shape[1], 3, dtype=accumulator_type(input.dtype))
+
+
 class Backend(ABC):
     """Kernels for validated, non-empty arguments, which they never modify.
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..stencil import Stencil
-from .base import Backend, LossTerms, Workload, empty_map, empty_mask
+from .base import Backend, LossTerms, Workload, empty_map, empty_mask, empty_sums
 
 try:
     _cpu = import_module("btrkernels._cpu")
@@ -113,9 +113,7 @@ class Cpu(Backend):
         return dweight.to(dz.dtype)
 
     def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
-        sums = input.new_empty(
-            input.shape[0] if terms.per_image else 1, input.shape[1], 3, dtype=torch.float32
-        )
+        sums = empty_sums(input, terms.per_image)
         self.kernels.tversky_sums(_loss(input, target, terms), sums.data_ptr())
         return sums
 

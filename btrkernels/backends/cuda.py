@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..checks import LABEL_TYPES
 from ..stencil import Stencil
-from .base import Backend, LossTerms, Workload, empty_map, empty_mask
+from .base import Backend, LossTerms, Workload, empty_map, empty_mask, empty_sums
 from .tf32 import tf32_allowed
 
 VECTOR_BYTES = 16
@@ -162,8 +162,7 @@ class Cuda(Backend):
         )
 
     def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
-        batch, classes, _ = input.shape
-        sums = input.new_empty(batch if terms.per_image else 1, classes, 3, dtype=torch.float32)
+        sums = empty_sums(input, terms.per_image)
         arguments = self.card(input.device), self._loss(input, target, terms), sums.data_ptr()
         self._launch(self.kernels.tversky_sums, input.device, *arguments)
         return sums

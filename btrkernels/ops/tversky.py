@@ -8,7 +8,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 from .. import backends, checks, reference
-from ..backends.base import Backend, LossTerms, Workload, accumulator_type
+from ..backends.base import Backend, LossTerms, Workload, accumulator_type, empty_sums
 from .library import UNFUSED, backend_name, define
 
 _TERMS = len(LossTerms._fields)
@@ -18,13 +18,8 @@ def _kernels(input: Tensor, backend: str) -> Backend:
     return backends.resolve(backend, Workload("loss", input.device, input.dtype, tuple(input.shape)))
 
 
-def _empty_sums(input: Tensor, per_image: bool) -> Tensor:
-    images = input.shape[0] if per_image else 1
-    return input.new_empty(images, input.shape[1], 3, dtype=accumulator_type(input.dtype))
-
-
 def _as_arrays(tensor: Tensor) -> Any:
-    """On so few numbers, NumPy's calls cost a third of PyTorch's."""
+    """On so few numbers, NumPy's calls cost less than PyTorch's."""
     return tensor.numpy() if tensor.is_cpu else tensor
 
 
@@ -48,7 +43,7 @@ def _forward(
     kernels = _kernels(input, backend)
     terms = LossTerms(activation, alpha, beta, modified, per_image, ignore_index)
     sums = (
-        kernels.tversky_sums(input, target, terms) if input.numel() else _empty_sums(input, per_image).zero_()
+        kernels.tversky_sums(input, target, terms) if input.numel() else empty_sums(input, per_image).zero_()
     )
     values = _as_arrays(sums)
     if sums.is_cpu and math.isnan(values[:, 0, 2].sum()):  # on a GPU the NaN stands, since looking would sync
@@ -79,7 +74,7 @@ def _forward(
 
 
 def _fake(input: Tensor, target: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    slopes = _empty_sums(input, LossTerms(*options[:_TERMS]).per_image)
+    slopes = empty_sums(input, LossTerms(*options[:_TERMS]).per_image)
     return slopes.new_empty(()), slopes
 
 
