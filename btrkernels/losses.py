@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
-from . import checks
+from . import checks, loss_checks
 from .ops.tversky import tversky_loss
 
 _OPTIONS = (
@@ -43,7 +43,7 @@ class TverskyLoss(nn.Module):
         smooth: float = 1e-5,
         ignore_index: int | None = None,
         include_background: bool = True,
-        class_weight: checks.ClassWeight = None,
+        class_weight: loss_checks.ClassWeight = None,
         process_group: "dist.ProcessGroup | None" = None,
     ) -> None:
         super().__init__()
@@ -53,8 +53,10 @@ class TverskyLoss(nn.Module):
         self.activation, self.per_image = activation, per_image
         self.ignore_index, self.include_background = ignore_index, include_background
         self.process_group = process_group
-        checks.check_loss_options(alpha, beta, self.gamma, self.modified, activation, smooth, ignore_index)
-        checks.check_class_weight(class_weight, include_background)
+        loss_checks.check_loss_options(
+            alpha, beta, self.gamma, self.modified, activation, smooth, ignore_index
+        )
+        loss_checks.check_class_weight(class_weight, include_background)
         weights = None if class_weight is None else torch.as_tensor(class_weight).detach().clone()
         self.register_buffer("class_weight", weights, persistent=False)
 

@@ -14,7 +14,9 @@ _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 _is_batched = torch._C._functorch.is_legacy_batchedtensor  # as under `is_grads_batched=True`
 
 # Argument checks and stencils are constants of a TorchScript trace, which is all that it would warn of.
-warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"btrkernels\.(checks|onnx_sweep)")
+warnings.filterwarnings(
+    "ignore", category=torch.jit.TracerWarning, module=r"btrkernels\.(checks|loss_checks|onnx_sweep)"
+)
 
 # Not `torch.library.custom_op`: its first call imports the compiler, which takes over a second.
 _LIBRARY = torch.library.Library("btrkernels", "DEF")

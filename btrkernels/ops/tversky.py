@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from .. import backends, checks, reference
-from ..backends.base import Backend, LossTerms, Workload, accumulator_type, empty_sums
+from .. import backends, checks, loss_checks, reference
+from ..backends.base import Backend, Workload, accumulator_type
+from ..backends.loss_contract import LossTerms, empty_sums
 from .library import UNFUSED, backend_name, define
 
 _TERMS = len(LossTerms._fields)
@@ -47,7 +48,7 @@ def _forward(
     )
     values = _as_arrays(sums)
     if sums.is_cpu and math.isnan(values[:, 0, 2].sum()):  # on a GPU the NaN stands, since looking would sync
-        checks.raise_if_out_of_range(input, target, ignore_index, activation)
+        loss_checks.raise_if_out_of_range(input, target, ignore_index, activation)
 
     group = None if group_name is None else dist.distributed_c10d._resolve_process_group(group_name)  # type: ignore[arg-type]
     if group and not per_image:
@@ -117,7 +118,7 @@ def _being_captured(input: Tensor) -> bool:
     return input.is_cuda and not checks.being_traced() and torch.cuda.is_current_stream_capturing()
 
 
-def _weights_beside(input: Tensor, class_weight: checks.ClassWeight) -> Tensor:
+def _weights_beside(input: Tensor, class_weight: loss_checks.ClassWeight) -> Tensor:
     dtype = accumulator_type(input.dtype)
     weights = torch.as_tensor(
         class_weight, dtype=dtype, device=getattr(class_weight, "device", "cpu")
@@ -140,7 +141,7 @@ def tversky_loss(
     smooth: float = 1e-5,
     ignore_index: int | None = None,
     include_background: bool = True,
-    class_weight: checks.ClassWeight = None,
+    class_weight: loss_checks.ClassWeight = None,
     process_group: "dist.ProcessGroup | None" = None,
 ) -> Tensor:
     """The mean over classes of `(E / (TP + E + smooth)) ** gamma`, where `E = alpha·FP + beta·FN`.
@@ -181,9 +182,9 @@ def tversky_loss(
             class_weight=class_weight,
             process_group=process_group,
         )
-    checks.check_loss_options(alpha, beta, gamma, modified, activation, smooth, ignore_index)
-    input, target, activation = checks.loss_operands(input, target, activation, include_background)
-    checks.check_class_weight(class_weight, include_background, input.shape[1])
+    loss_checks.check_loss_options(alpha, beta, gamma, modified, activation, smooth, ignore_index)
+    input, target, activation = loss_checks.loss_operands(input, target, activation, include_background)
+    loss_checks.check_class_weight(class_weight, include_background, input.shape[1])
 
     if class_weight is not None:
         class_weight = _weights_beside(input, class_weight)

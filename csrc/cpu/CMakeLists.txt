@@ -1,7 +1,7 @@
 find_package(OpenMP COMPONENTS CXX)
 option(BTRKERNELS_ASAN "Build the CPU kernels with AddressSanitizer" OFF)
 
-pybind11_add_module(_cpu NO_EXTRAS bindings.cpp)
+pybind11_add_module(_cpu NO_EXTRAS bindings.cpp loss_bindings.cpp)
 set(flags_portable "")
 set(flags_avx2 -mavx2 -mfma)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
@@ -14,7 +14,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 foreach(isa IN LISTS instruction_sets)
-    add_library(kernels_${isa} OBJECT kernels.cpp)
+    add_library(kernels_${isa} OBJECT kernels.cpp loss.cpp)
     set_target_properties(kernels_${isa} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
     target_compile_definitions(kernels_${isa} PRIVATE BTR_ISA=${isa})
     target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}} -Wall -Wextra -ffp-contract=fast -fno-trapping-math)

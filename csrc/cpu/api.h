@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
-namespace btr {
+#include "index.h"
 
-using Index = std::int64_t;
+namespace btr {
 
 // Updating slice i at position j, a tap reads slice i - lag at position j + shift.
 struct Tap {
@@ -33,27 +33,6 @@ struct Plan {
     int row_groups, channel_groups;  // the grid of threads
 };
 
-enum class Type { Bool, Uint8, Int8, Int16, Int32, Int64, Float16, Bfloat16, Float32, Float64 };
-enum class Activation { Identity, Sigmoid, Softmax };
-
-// An (image, class, pixel) array. Strides are in elements.
-struct Planes {
-    void* data;
-    Type type;
-    Index image_stride, class_stride, pixel_stride;
-};
-
-struct Loss {
-    Index batch, classes, pixels;
-    Planes input, target;
-    bool class_map;
-    Activation activation;
-    double alpha, beta;
-    bool modified, per_image;
-    std::optional<std::int64_t> ignore_index;
-    int threads;
-};
-
 using MaskWord = std::uint16_t;
 
 struct Kernels {
@@ -62,8 +41,6 @@ struct Kernels {
     void (*sweep_adjoint)(const Sweep&, const float* grad, const float* weight, const MaskWord* mask, float* dx,
                           float* dz);
     void (*weight_gradient)(const Sweep&, const float* dz, const float* x, const float* y, float* dweight);
-    void (*tversky_sums)(const Loss&, float* sums);
-    void (*tversky_gradient)(const Loss&, const float* grad_sums, const Planes& grad);
     void (*transpose)(const float* from, float* to, Index batch, Index rows, Index columns, int threads);
 };
 

@@ -12,16 +12,10 @@ using namespace btr;
 namespace {
 
 using Address = std::uintptr_t;
-using PlanesTuple = std::tuple<Address, int, Index, Index, Index>;
 
 template <class T = float>
 T* at(Address address) {
     return reinterpret_cast<T*>(address);
-}
-
-Planes to_planes(const PlanesTuple& planes) {
-    const auto [address, type, image_stride, class_stride, pixel_stride] = planes;
-    return {at<void>(address), Type(type), image_stride, class_stride, pixel_stride};
 }
 
 Sweep make_sweep(Index batch, Index channels, Index height, Index width, bool vertical, bool reverse, bool wrap,
@@ -30,13 +24,6 @@ Sweep make_sweep(Index batch, Index channels, Index height, Index width, bool ve
     Sweep sweep{batch, channels, height, width, vertical, reverse, wrap, skip_last, {}, threads, transform, period};
     for (const auto& [lag, shift] : taps) sweep.taps.push_back({lag, shift});
     return sweep;
-}
-
-Loss make_loss(Index batch, Index classes, Index pixels, const PlanesTuple& input, const PlanesTuple& target,
-               bool class_map, int activation, double alpha, double beta, bool modified, bool per_image,
-               std::optional<std::int64_t> ignore_index, int threads) {
-    return {batch, classes, pixels,   to_planes(input), to_planes(target), class_map, Activation(activation),
-            alpha, beta,    modified, per_image,        ignore_index,      threads};
 }
 
 // The builds that this processor can run, fastest first.
@@ -56,10 +43,12 @@ py::dict instruction_sets() {
 
 }  // namespace
 
+void bind_losses(py::module_&);
+
 PYBIND11_MODULE(_cpu, module) {
+    bind_losses(module);
     const auto without_gil = py::call_guard<py::gil_scoped_release>();
     py::class_<Sweep>(module, "Sweep", py::module_local()).def(py::init(&make_sweep));
-    py::class_<Loss>(module, "Loss", py::module_local()).def(py::init(&make_loss));
     py::class_<Kernels>(module, "Kernels", py::module_local())
         .def("plan",
              [](const Kernels& k, const Sweep& s) {
@@ -82,15 +71,6 @@ PYBIND11_MODULE(_cpu, module) {
             "weight_gradient",
             [](const Kernels& k, const Sweep& s, Address dz, Address x, Address y, Address dweight) {
                 k.weight_gradient(s, at(dz), at(x), at(y), at(dweight));
-            },
-            without_gil)
-        .def(
-            "tversky_sums", [](const Kernels& k, const Loss& loss, Address sums) { k.tversky_sums(loss, at(sums)); },
-            without_gil)
-        .def(
-            "tversky_gradient",
-            [](const Kernels& k, const Loss& loss, Address grad_sums, const PlanesTuple& grad) {
-                k.tversky_gradient(loss, at(grad_sums), to_planes(grad));
             },
             without_gil)
         .def(

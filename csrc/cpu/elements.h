@@ -4,6 +4,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "loss_api.h"
 #include "simd.h"
 
 namespace btr::BTR_ISA {

@@ -9,6 +9,7 @@
 
 #include <array>
 
+#include "api.h"
 #include "runtime.h"
 
 namespace btr::BTR_ISA {

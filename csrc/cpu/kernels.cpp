@@ -1,12 +1,10 @@
 // One instruction set's kernels. The build sets BTR_ISA and the matching compiler flags.
 #include "layout.h"
-#include "loss.h"
 #include "sweep.h"
 #include "weight_gradient.h"
 
 namespace btr::BTR_ISA {
 
-const Kernels kernels = {plan_recurrence,  sweep,          sweep_adjoint, weight_gradient, tversky_sums,
-                         tversky_gradient, transpose_batch};
+const Kernels kernels = {plan_recurrence, sweep, sweep_adjoint, weight_gradient, transpose_batch};
 
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <new>
 #include <thread>
+#include <vector>
 
 #include "simd.h"
 

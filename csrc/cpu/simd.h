@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "api.h"
+#include "index.h"
 
 #if defined(__SSE2__)
 #include <immintrin.h>

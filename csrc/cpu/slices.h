@@ -1,6 +1,7 @@
 // Maps seen as slices in the order of travel, and the tiles that the kernels cut them into.
 #pragma once
 
+#include "api.h"
 #include "dft.h"
 #include "runtime.h"
 

@@ -38,7 +38,8 @@ set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 
-pybind11_add_module(_cuda NO_EXTRAS bindings.cpp loss.cu sweep.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+pybind11_add_module(_cuda NO_EXTRAS ${sources})
 target_compile_definitions(_cuda PRIVATE BTR_CUDA_VERSION="${release}" BTR_ARCHITECTURES="${names}")
 target_compile_options(_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0 -Wno-deprecated-gpu-targets>)
 # torch loads a CUDA runtime of its own, perhaps of another version, which must not stand in for ours.

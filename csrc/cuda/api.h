@@ -3,35 +3,14 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "device.h"
+
 namespace btr {
-
-using Address = std::uintptr_t;
-
-// tf32 is float32 in memory, multiplied on tensor cores.
-enum class Type { uint8, int8, int16, int32, int64, float16, bfloat16, tf32, float32, float64 };
-
-// The limits that launches are planned for. Lowering them makes a card act as a smaller one.
-struct Device {
-  explicit Device(int index);
-  int index;
-  int multiprocessors;
-  int shared_bytes;  // per block, after opting in
-  bool cooperative;
-  int code_arch;  // what the code that runs on this device was written for: 70 for sm_70
-};
-
-struct Queue {
-  Address stream;
-  std::function<Address(std::int64_t)> allocate;  // 32-byte-aligned scratch, reused only in stream order
-};
-
-// ---- Sweeps
 
 constexpr int kMaxTaps = 128;
 constexpr int kMaxChannels = 1 << 15;
@@ -54,40 +33,5 @@ struct Sweep {
 };
 
 std::unique_ptr<Sweep> plan_sweep(const Device&, Type, const Geometry&);
-
-// ---- The loss
-
-enum class Activation { none, sigmoid, softmax };
-
-struct Strided {  // (image, class, pixel)
-  Address data;
-  Type type;
-  std::int64_t image_stride, class_stride, pixel_stride;
-};
-
-struct Loss {
-  Strided input, target;
-  std::int64_t batch;
-  int classes;
-  std::int64_t pixels;
-  bool class_map;
-  Activation activation;
-  float alpha, beta;
-  bool modified, per_image, ignores;
-  std::int64_t ignore_index;
-};
-
-struct Algebra {
-  Strided sums;  // (image, class, field)
-  std::int64_t images, classes;
-  float gamma, smooth;
-  float weight;  // of every class, where `weights` is null
-  Address weights;
-  std::int64_t weight_stride;
-};
-
-void tversky_sums(const Queue&, const Device&, const Loss&, Address sums);
-void tversky_algebra(const Queue&, const Device&, const Algebra&, Address loss);
-void tversky_gradient(const Queue&, const Device&, const Loss&, Address grad_sums, const Strided& gradient);
 
 }  // namespace btr

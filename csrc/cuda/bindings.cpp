@@ -8,6 +8,8 @@ namespace py = pybind11;
 using namespace btr;
 using std::int64_t;
 
+void bind_losses(py::module_&);
+
 PYBIND11_MODULE(_cuda, module) {
   module.attr("MAX_TAPS") = kMaxTaps;
   module.attr("MAX_CHANNELS") = kMaxChannels;
@@ -28,10 +30,6 @@ PYBIND11_MODULE(_cuda, module) {
       .value("tf32", Type::tf32)
       .value("float32", Type::float32)
       .value("float64", Type::float64);
-  py::enum_<Activation>(module, "Activation", py::module_local())
-      .value("none", Activation::none)
-      .value("sigmoid", Activation::sigmoid)
-      .value("softmax", Activation::softmax);
 
   py::class_<Device>(module, "Device", py::module_local())
       .def(py::init<int>())
@@ -52,13 +50,5 @@ PYBIND11_MODULE(_cuda, module) {
       .def("adjoint", &Sweep::adjoint)
       .def("weight_gradient", &Sweep::weight_gradient);
 
-  py::class_<Strided>(module, "Strided", py::module_local()).def(py::init<Address, Type, int64_t, int64_t, int64_t>());
-  py::class_<Loss>(module, "Loss", py::module_local())
-      .def(py::init<Strided, Strided, int64_t, int, int64_t, bool, Activation, float, float, bool, bool, bool,
-                    int64_t>());
-  py::class_<Algebra>(module, "Algebra", py::module_local())
-      .def(py::init<Strided, int64_t, int64_t, float, float, float, Address, int64_t>());
-  module.def("tversky_sums", &tversky_sums);
-  module.def("tversky_algebra", &tversky_algebra);
-  module.def("tversky_gradient", &tversky_gradient);
+  bind_losses(module);
 }

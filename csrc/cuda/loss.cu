@@ -5,10 +5,11 @@
 #include <cmath>
 #include <type_traits>
 
+#include "loss_api.h"
 #include "runtime.cuh"
 
 namespace btr {
-namespace {
+namespace loss {
 
 constexpr int kPixels = 4;  // per thread, so that several loads are in flight
 constexpr int kBlockPixels = kPixels * kThreads;
@@ -321,7 +322,9 @@ __global__ __launch_bounds__(kThreads) void input_gradient(const __grid_constant
 
 int64_t block_count(const Loss& loss) { return loss.batch * ceil_div(loss.pixels, kBlockPixels); }
 
-}  // namespace
+}  // namespace loss
+
+using namespace loss;
 
 void tversky_sums(const Queue& queue, const Device& device, const Loss& loss, Address sums) {
   select(device);

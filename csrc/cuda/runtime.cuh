@@ -6,8 +6,9 @@
 #include <algorithm>
 #include <limits>
 #include <stdexcept>
+#include <string>
 
-#include "api.h"
+#include "device.h"
 
 extern __shared__ __align__(128) unsigned char block_memory[];
 

@@ -1,6 +1,7 @@
 // Where a sweep's values live. A step is a slice, counted in the order in which it is computed.
 #pragma once
 
+#include "api.h"
 #include "warp_tile.cuh"
 
 namespace btr {

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import btrkernels
 from btrkernels import backends, reference
 from btrkernels.backends import auto, cuda, parity, probe
-from btrkernels.backends.base import Workload
+from btrkernels.backends.base import Backend, Workload
 from btrkernels.backends.portable import Portable
 from btrkernels.models.cli import app
 from btrkernels.stencil import make_stencil
@@ -30,7 +30,7 @@ class Spy(Portable):
 
     def __getattribute__(self, name):
         method = super().__getattribute__(name)
-        if name not in Portable.__dict__ or name == "refusal" or name.startswith("_"):
+        if name not in Backend.__abstractmethods__ or name == "refusal":
             return method
 
         def spied(*arguments):

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from btrkernels import tversky_loss
-from tests.ops.parity import assert_close, run_loss
+from tests.ops.loss_parity import run_loss
+from tests.ops.parity import assert_close
 
 IGNORED = 255
 SHAPE = (2, 3, 7, 9)

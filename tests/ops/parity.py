@@ -67,23 +67,6 @@ def check_sweep(backend, case, direction, **options):
     assert_close(got, oracle_sweep(case, direction, **options))
 
 
-def run_loss(function, input, target, device="cpu", dtype=None, scale=1.0, **options):
-    """The loss and its gradient."""
-    input = input.detach().to(device, dtype).requires_grad_()
-    loss = function(input, target.to(device), **options)
-    return [loss, *torch.autograd.grad(loss * scale, input)]
-
-
-def oracle_loss(input, target, **options):
-    return run_loss(reference.tversky_loss, input, target, dtype=torch.float64, **options)
-
-
-def check_loss(backend, input, target, **options):
-    got = run_loss(btrkernels.tversky_loss, input, target, backend.device, **options)
-    assert_close(got, oracle_loss(input, target, **options))
-    return got
-
-
 LAYOUTS = {
     "contiguous": lambda t: t.contiguous(),
     "channels_last": lambda t: t.movedim(1, -1).contiguous().movedim(-1, 1),

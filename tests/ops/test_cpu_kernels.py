@@ -14,8 +14,7 @@ from btrkernels.backends.cpu import INSTRUCTION_SETS, Cpu
 from btrkernels.stencil import make_stencil
 from tests.conftest import Target
 from tests.ops import parity
-from tests.ops.parity import DIRECTIONS, check_loss, check_sweep, sweep_case
-from tests.ops.test_loss import loss_cases
+from tests.ops.parity import DIRECTIONS, check_sweep, sweep_case
 
 CPU = Target("cpu", "cpu")
 each_build = pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
@@ -114,34 +113,6 @@ def test_shared_products_never_decide_a_relu_by_rounding(instruction_set, patter
 
 
 @each_build
-def test_the_loss(instruction_set):
-    @given(loss_cases(), st.integers(1, 3))
-    def check(case, threads):
-        with kernels(instruction_set, threads=threads):
-            check_loss(CPU, case[0], case[1], **case[2])
-
-    check()
-
-
-@each_build
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_16_bit_conversions_are_exact(instruction_set, dtype):
-    """With alpha = 1 and no labels, E is the probability read, and its gradient is the factor written."""
-    backend = Cpu(instruction_set)
-    terms = backends.base.LossTerms("none", 1.0, 0.0, False, True, None)
-    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).float()
-    every = every[~((every != 0) & (every.abs() < 1e-36))]  # float32's own denormals are flushed
-    p = every[(every >= 0) & (every <= 1)].to(dtype).view(-1, 1, 1)
-    assert torch.equal(backend.tversky_sums(p, torch.zeros_like(p), terms)[:, 0, 1], p.flatten().float())
-
-    factors = torch.cat([every, (every[1:] + every[:-1]) / 2, every * 1.0003, every * 3])
-    factors = factors[~factors.isinf()].view(-1, 1, 1)
-    p = torch.zeros_like(factors, dtype=dtype)
-    got = backend.tversky_gradient(p, p, torch.nn.functional.pad(factors, (1, 1)), terms)
-    torch.testing.assert_close(got, factors.to(dtype), rtol=0, atol=0, equal_nan=True)
-
-
-@each_build
 @given(st.tuples(st.integers(1, 3), st.integers(1, 70), st.integers(1, 20), st.integers(1, 90)))
 def test_the_transposes(instruction_set, shape):
     x, backend = torch.randn(shape), Cpu(instruction_set)
@@ -155,21 +126,3 @@ def test_the_transposes(instruction_set, shape):
 def test_a_large_contiguous_map_goes_through_the_transposes(upstream_layout):
     x, weight, bias, upstream = sweep_case((2, 5, 3, 2300), 3, bias=True)
     check_sweep(CPU, (x.abs(), weight.abs(), bias.abs(), parity.LAYOUTS[upstream_layout](upstream)), "down")
-
-
-@pytest.mark.parametrize("classes", [1, 3])
-def test_a_loss_of_many_blocks(classes):
-    target = torch.randint(max(classes, 2), (3, 100_003))
-    with kernels(next(iter(INSTRUCTION_SETS)), threads=2):
-        check_loss(CPU, torch.randn(3, classes, 100_003), target, per_image=True)
-
-
-@each_build
-@pytest.mark.parametrize(("classes", "bad"), [(1, -1), (1, 2), (1, torch.nan), (3, -1), (3, 0.5), (3, 3)])
-def test_float_labels_read_in_place_are_checked(instruction_set, classes, bad):
-    logits, target = torch.randn(2, classes, 1024), torch.randint(2, (2, 1024)).float()
-    with kernels(instruction_set):
-        check_loss(CPU, logits, target)
-        target[1, 700] = bad
-        with pytest.raises(ValueError, match="target holds the value"):
-            btrkernels.tversky_loss(logits, target)

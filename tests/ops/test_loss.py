@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 import btrkernels
 from btrkernels import reference, tversky_loss
-from btrkernels.checks import LABEL_TYPES
+from btrkernels.loss_checks import LABEL_TYPES
 from tests.conftest import Target
 from tests.ops import parity
-from tests.ops.parity import LAYOUTS, assert_close, check_loss, error, oracle_loss, run_loss
+from tests.ops.loss_parity import check_loss, oracle_loss, run_loss
+from tests.ops.parity import LAYOUTS, assert_close, error
 
 
 @pytest.mark.parametrize(

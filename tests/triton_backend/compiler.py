@@ -15,7 +15,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from btrkernels.backends.base import LossTerms, Workload, empty_map, empty_mask
+from btrkernels.backends.base import Workload, empty_map, empty_mask
+from btrkernels.backends.loss_contract import LossTerms
 from btrkernels.backends.triton import BACKEND, devices, launch
 from btrkernels.backends.triton.plans import Card
 from btrkernels.stencil import make_stencil

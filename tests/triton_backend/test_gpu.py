@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import btrkernels
-from tests.ops.parity import run_loss, run_sweep, sweep_case
+from tests.ops.loss_parity import run_loss
+from tests.ops.parity import run_sweep, sweep_case
 
 pytestmark = pytest.mark.gpu
 SHAPES = [(1, 128, 36, 100), (8, 128, 36, 100), (4, 512, 12, 75), (64, 24, 20, 300), (16, 131, 12, 100)]

@@ -8,6 +8,7 @@ from btrkernels.backends.base import Workload
 from btrkernels.backends.triton import BACKEND, devices, launch, runs, sweep_kernels
 from btrkernels.stencil import make_stencil
 from tests.ops import parity
+from tests.ops.loss_parity import run_loss
 from tests.ops.parity import error, run_sweep, sweep_case
 
 FAR = 2**31  # elements; on the CPU, memory that is never touched costs nothing
@@ -47,7 +48,7 @@ def test_losses_reach_past_32_bit_offsets(backend, axis):
     strides = [FAR // 2 if place == axis else 3**place for place in range(3)]
     far = [t.new_empty_strided(t.shape, strides).copy_(t) for t in dense]
     got, want = (
-        parity.run_loss(btrkernels.tversky_loss, *pair, backend.device, activation="softmax")
+        run_loss(btrkernels.tversky_loss, *pair, backend.device, activation="softmax")
         for pair in (far, dense)
     )
     parity.assert_close(got[:1], want[:1])

@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import btrkernels
-from btrkernels.backends.base import LossTerms
+from btrkernels.backends.loss_contract import LossTerms
 from btrkernels.backends.portable import BACKEND as PORTABLE
 from btrkernels.backends.triton import BACKEND, launch, plans, runs
 from btrkernels.stencil import Tap, make_stencil
 from tests.ops import parity
-from tests.ops.parity import LAYOUTS, check_loss, check_sweep, error, run_sweep, sweep_case
+from tests.ops.loss_parity import check_loss
+from tests.ops.parity import LAYOUTS, check_sweep, error, run_sweep, sweep_case
 
 
 @pytest.mark.parametrize(

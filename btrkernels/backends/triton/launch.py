@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ...stencil import Stencil, Tap
-from ..base import MASK_BITS, Backend, LossTerms, Workload, empty_map, empty_mask
+from ..base import MASK_BITS, Backend, Workload, empty_map, empty_mask
+from ..loss_contract import LossTerms
 from ..tf32 import tf32_allowed
 from . import devices, loss_kernels, plans, runs, sweep_kernels
 from .devices import card_of

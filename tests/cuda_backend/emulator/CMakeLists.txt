@@ -9,10 +9,10 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 set(csrc ${CMAKE_CURRENT_SOURCE_DIR}/../../../csrc/cuda)
-set(kernels ${csrc}/loss.cu ${csrc}/sweep.cu)
+file(GLOB kernels CONFIGURE_DEPENDS ${csrc}/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 
-add_library(bindings OBJECT ${csrc}/bindings.cpp)
+add_library(bindings OBJECT ${csrc}/bindings.cpp ${csrc}/loss_bindings.cpp)
 target_link_libraries(bindings PRIVATE pybind11::module)
 target_compile_definitions(bindings PRIVATE BTR_CUDA_VERSION="emulation" BTR_ARCHITECTURES="the CPU")
 

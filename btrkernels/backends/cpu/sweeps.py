@@ -1,58 +1,20 @@
-"""The "cpu" back end: the vectorised C++ kernels of csrc/cpu, which compute in float32."""
+"""Sweeps and transposes on the CPU."""
 
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..stencil import Stencil
-from .base import Backend, LossTerms, Workload, empty_map, empty_mask, empty_sums
-
-try:
-    _cpu = import_module("btrkernels._cpu")
-except ModuleNotFoundError:
-    raise ImportError(
-        f"btrkernels was imported from {Path(__file__).parents[1]}, where its extension is not built. "
-        "Start Python outside the source checkout, or install with `pip install -e .`"
-    ) from None
-
-# In the order of the enums in csrc/cpu/api.h.
-_TYPE_NAMES = (
-    "bool",
-    "uint8",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-)
-_TYPES = {getattr(torch, name): code for code, name in enumerate(_TYPE_NAMES)}
-_ACTIVATIONS = {"none": 0, "sigmoid": 1, "softmax": 2}
-
-INSTRUCTION_SETS: dict[str, Any] = _cpu.instruction_sets()
+from ...stencil import Stencil
+from ..base import Backend, Workload, empty_map, empty_mask
+from .extension import INSTRUCTION_SETS, _cpu
 
 
 def _address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
-def _planes(tensor: Tensor) -> tuple[int, ...]:
-    strides = tensor.stride()
-    return tensor.data_ptr(), _TYPES[tensor.dtype], strides[0], strides[1] * (tensor.ndim == 3), strides[-1]
-
-
-def _loss(input: Tensor, target: Tensor, terms: LossTerms) -> Any:
-    activation, *options = terms
-    operands = _planes(input), _planes(target), target.ndim == 2
-    return _cpu.Loss(*input.shape, *operands, _ACTIVATIONS[activation], *options, torch.get_num_threads())
-
-
-class Cpu(Backend):
+class CpuSweeps(Backend):
     """`transform` fixes the DFT size of line kernels (0 for none), and `period` how many slices share an X
     kernel's products. Both are otherwise planned per shape."""
 
@@ -112,16 +74,6 @@ class Cpu(Backend):
         )
         return dweight.to(dz.dtype)
 
-    def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
-        sums = empty_sums(input, terms.per_image)
-        self.kernels.tversky_sums(_loss(input, target, terms), sums.data_ptr())
-        return sums
-
-    def tversky_gradient(self, input: Tensor, target: Tensor, grad_sums: Tensor, terms: LossTerms) -> Tensor:
-        grad = torch.empty_like(input)
-        self.kernels.tversky_gradient(_loss(input, target, terms), grad_sums.data_ptr(), _planes(grad))
-        return grad
-
     def transpose(self, x: Tensor, to_channels_last: bool) -> Tensor:
         """A float32 map from one dense memory format to the other."""
         batch, channels, height, width = x.shape
@@ -129,6 +81,3 @@ class Cpu(Backend):
         sides = (channels, height * width) if to_channels_last else (height * width, channels)
         self.kernels.transpose(x.data_ptr(), out.data_ptr(), batch, *sides, torch.get_num_threads())
         return out
-
-
-BACKEND = Cpu()

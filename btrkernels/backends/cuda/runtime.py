@@ -1,0 +1,61 @@
+"""The card, the stream and launches."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+
+from ...loss_checks import LABEL_TYPES
+from ..base import Backend, Workload
+
+
+class Runtime(Backend):
+    """`limits` overrides `multiprocessors`, `shared_bytes` or `cooperative`, to plan for a lesser card."""
+
+    device_type = "cuda"
+
+    def __init__(self, kernels: Any, **limits: int) -> None:
+        self.kernels, self.limits = kernels, limits
+        self._types = {dtype: getattr(kernels.Type, str(dtype).partition(".")[2]) for dtype in LABEL_TYPES}
+        self.card = cache(self._open)
+
+    # The kernels' own CUDA runtime switches the thread's device, and this switches it back.
+    def _on(self, device: torch.device) -> Any:
+        return torch.cuda.device(device.index or 0)
+
+    def _stream(self, device: torch.device) -> int:
+        return torch._C._cuda_getCurrentRawStream(device.index)
+
+    def _open(self, device: torch.device) -> Any:
+        """The card, or why the kernels cannot run on it."""
+        try:
+            with self._on(device):
+                card = self.kernels.Device(device.index or 0)
+        except RuntimeError as error:
+            return f"{error} ({self})"
+        for name, value in self.limits.items():
+            setattr(card, name, value)
+        return card
+
+    def __str__(self) -> str:
+        return f"built with CUDA {self.kernels.CUDA_VERSION} for {self.kernels.ARCHITECTURES}"
+
+    def refusal(self, work: Workload) -> str | None:
+        if work.device.type != self.device_type:
+            return f"it needs an NVIDIA GPU, and the tensors are on {work.device}"
+        if isinstance(card := self.card(work.device), str):
+            return card
+        if work.dtype == torch.float64:
+            return "it has no float64 kernels"
+        return None
+
+    def _launch(self, kernel: Callable[..., None], device: torch.device, *arguments: object) -> None:
+        scratch = []  # freed on return, and torch hands it out again only in this stream's order
+
+        def allocate(size: int) -> int:
+            scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
+            return scratch[-1].data_ptr()
+
+        with self._on(device):
+            kernel(self.kernels.Queue(self._stream(device), allocate), *arguments)

@@ -1,0 +1,58 @@
+"""One tiny comparison of a back end with the float64 oracle, for `auto` and for `btrkernels selfcheck`."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..base import Backend, Workload
+from ..tf32 import tf32_allowed
+from .losses import LOSS_SHAPE, loss_errors
+from .operands import Operands
+from .sweeps import SWEEPS, SweepCase, sweep_errors
+
+TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+class Parity(NamedTuple):
+    error: float  # the largest ‖got − want‖ / ‖want‖ over the outputs and gradients
+    tolerance: float
+    crash: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.error < self.tolerance
+
+    def __str__(self) -> str:
+        return self.crash or f"error {self.error:.1e}, limit {self.tolerance:.0e}"
+
+
+def workload(op: str, device: torch.device, dtype: torch.dtype) -> Workload:
+    """What `measure` asks of a back end."""
+    if op == "loss":
+        return Workload(op, device, dtype, LOSS_SHAPE)
+    return Workload(op, device, dtype, SWEEPS[-1].shape, SWEEPS[-1].stencil)
+
+
+def uses_tf32(work: Workload) -> bool:
+    return (
+        work.op == "sweep" and work.dtype == torch.float32 and work.device.type == "cuda" and tf32_allowed()
+    )
+
+
+def measure(backend: Backend, work: Workload, sweeps: Sequence[SweepCase] = SWEEPS) -> Parity:
+    """Parity for `work`'s op, device and type. It needs autograd on, and leaves the random state alone."""
+    operands = Operands(work)
+    tolerance = TOLERANCES[torch.float16 if uses_tf32(work) else work.dtype]
+    if work.op == "sweep":
+        runs = [sweep_errors(backend, operands, case) for case in sweeps]
+    else:
+        runs = [loss_errors(backend, operands)]
+    try:
+        errors = [error for run in runs for error in run]
+    except torch.cuda.OutOfMemoryError:
+        raise  # no fault of the kernel's
+    except Exception as error:
+        return Parity(math.inf, tolerance, f"{type(error).__name__}: {error}".splitlines()[0])
+    return Parity(math.nan if any(map(math.isnan, errors)) else max(errors), tolerance)

@@ -1,0 +1,13 @@
+"""The "torch" back end: the same algorithms in PyTorch operators, for any device and for float64."""
+
+from ..base import Workload
+from .losses import PortableLosses
+from .sweeps import PortableSweeps
+
+
+class Portable(PortableSweeps, PortableLosses):
+    def refusal(self, work: Workload) -> str | None:
+        return None
+
+
+BACKEND = Portable()

@@ -1,0 +1,29 @@
+// What the sweeps and the losses share: element types, the card and the stream.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace btr {
+
+using Address = std::uintptr_t;
+
+// tf32 is float32 in memory, multiplied on tensor cores.
+enum class Type { uint8, int8, int16, int32, int64, float16, bfloat16, tf32, float32, float64 };
+
+// The limits that launches are planned for. Lowering them makes a card act as a smaller one.
+struct Device {
+  explicit Device(int index);
+  int index;
+  int multiprocessors;
+  int shared_bytes;  // per block, after opting in
+  bool cooperative;
+  int code_arch;  // what the code that runs on this device was written for: 70 for sm_70
+};
+
+struct Queue {
+  Address stream;
+  std::function<Address(std::int64_t)> allocate;  // 32-byte-aligned scratch, reused only in stream order
+};
+
+}  // namespace btr
