@@ -1,41 +1,14 @@
-"""Clocks, peak memory, and the machine's own limits."""
+"""Peak memory, and the machine's own limits."""
 
 import ctypes
 import re
-import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import torch
 
-import btrkernels
-
-from .cases import LOSSES, Case
-
-
-class CudaClock:
-    """Seconds on the GPU's own timeline."""
-
-    def __init__(self) -> None:
-        self.seconds, self.latest = 0.0, self._mark()
-
-    @staticmethod
-    def _mark() -> torch.cuda.Event:
-        event = torch.cuda.Event(enable_timing=True)
-        event.record()
-        event.synchronize()
-        return event
-
-    def __call__(self) -> float:
-        previous, self.latest = self.latest, self._mark()
-        self.seconds += previous.elapsed_time(self.latest) / 1e3
-        return self.seconds
-
-
-@cache
-def clock(device: str) -> Callable[[], float]:
-    return CudaClock() if device == "cuda" else time.perf_counter
+from btrkernels.models.benchmark.timing import seconds_per_call
 
 
 def _resident_peak() -> int:
@@ -56,12 +29,7 @@ def watch_memory(device: str) -> Callable[[], int]:
 
 
 def _best_seconds(run: Callable[[], object], device: str) -> float:
-    now, times = clock(device), []
-    for _ in range(8):
-        start = now()
-        run()
-        times.append(now() - start)
-    return min(times)
+    return min(seconds_per_call(run, device) for _ in range(8))
 
 
 @cache
@@ -79,18 +47,5 @@ def flops_limit(device: str, dtype: torch.dtype) -> float:
 @cache
 def bandwidth_limit(device: str) -> float:
     """Bytes read and written per second by a copy far larger than the caches."""
-    source, destination = torch.ones(2, 1 << 26, device=device)
+    source, destination = torch.ones(2, 1 << (28 if device == "cuda" else 26), device=device)
     return 2 * source.nbytes / _best_seconds(lambda: destination.copy_(source), device)
-
-
-def seconds_at_limit(case: Case, device: str) -> float:
-    """A layer's direct multiplications at the peak rate, or a loss's bytes at the memory's rate."""
-    batch, channels, height, width = case.shape
-    pixels = batch * height * width
-    if case.operator in LOSSES:
-        label_bytes = 4 if channels == 1 else 8
-        return pixels * (3 * channels * case.dtype.itemsize + 2 * label_bytes) / bandwidth_limit(device)
-    with torch.device("meta"):
-        layer = getattr(btrkernels, case.operator)(channels, case.kernel_size)
-    flops = 2 * pixels * sum(weight.numel() for weight in layer.parameters()) * (3 if case.backward else 1)
-    return flops / flops_limit(device, case.dtype)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 import btrkernels
-from btrkernels.models.baselines import slice_loops
+from btrkernels.models.benchmark.baselines import slice_loops
 from btrkernels.models.tracking.detection import shipped_detector
 
 # name -> (the model, its input, whether the exporter is the one built on torch.export)

@@ -48,6 +48,15 @@ def _targets():
         yield pytest.param(Target(name, "cuda"), id=f"{name}-on-gpu", marks=pytest.mark.gpu)
 
 
+def _may_be_absent(target):
+    """Only Triton, and on a GPU only below capability 8.0. Any other skip would hide a bad build."""
+    return target.name == "triton" and (target.device == "cpu" or torch.cuda.get_device_capability() < (8, 0))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sanitize: `make gpu-report` also runs it under compute-sanitizer")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a GPU")
@@ -65,7 +74,7 @@ def backend(request):
     reason = backends.refusal(
         target.name, Workload("loss", torch.device(target.device), torch.float32, (1, 1, 1))
     )
-    if reason and target.name in ("cuda", "triton"):  # the other two must always be there
-        pytest.skip(reason)
+    if reason:
+        (pytest.skip if _may_be_absent(target) else pytest.fail)(reason)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), btrkernels.use_backend(target.name):
         yield target

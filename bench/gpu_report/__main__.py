@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import time
+from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated
@@ -12,22 +13,32 @@ from typing import Annotated
 import torch
 import typer
 
-from . import machine, plan, stages
+from .. import tables
+from ..record import Row, read_rows
+from . import machine, plan, stages, targets
 from .build import ROOT
 
 
-def _timings(folder: Path) -> list[dict[str, object]]:
-    return [
-        {"case": result["group"], **result["extra_info"], "seconds": result["stats"]["median"]}
-        for path in sorted(folder.glob("bench-*.json"))
-        if path.stat().st_size
-        for result in json.loads(path.read_text())["benchmarks"]
-    ]
+def _show(result: stages.Result) -> None:
+    print(f"{result.name}: {result.status} ({result.seconds:.0f} s)")
+    lines = result.output[-1 if result.status == "passed" else -8 :]
+    print(*(f"    {line[:200]}" for line in lines), sep="\n", flush=True)
+
+
+def _rows(folder: Path) -> list[Row]:
+    return [row for path in sorted(folder.glob("bench-*.json")) for row in read_rows(path)]
+
+
+def _joined_logs(results: list[stages.Result], folder: Path) -> str:
+    return "\n".join(
+        f"==== {each.name}: {each.status}\n$ {each.command}\n{stages.read_log(folder, each.name)}"
+        for each in results
+    )
 
 
 def main(
-    out: Annotated[Path, typer.Option(help="Where the record goes.")] = ROOT / "bench" / "results",
-    work: Annotated[Path, typer.Option(help="Gets gpu-report/, with the builds and logs.")] = ROOT / "build",
+    out: Annotated[Path, typer.Option(help="Where the record and the log go.")] = ROOT / "bench" / "results",
+    work: Annotated[Path, typer.Option(help="Gets gpu-report/, with the builds.")] = ROOT / "build",
     only: Annotated[str, typer.Option(help="Besides the builds, only stages that match this regex.")] = "",
     patience: Annotated[float, typer.Option(min=0.1, help="Multiplies the time limits.")] = 1,
     commit: Annotated[str | None, typer.Option(help="For a copy of the sources without git.")] = None,
@@ -51,20 +62,23 @@ def main(
         deadline += seconds * patience  # so a phase inherits the time that earlier ones left
         for result in stages.run_together(chosen, deadline - time.monotonic(), work):
             results.append(result)
-            shown = 1 if result.status == "passed" and not result.name.startswith("bench") else 15
-            print(f"{result.name}: {result.status} ({result.seconds:.0f} s)")
-            print(*(f"    {line}" for line in result.output[-shown:]), sep="\n", flush=True)
+            _show(result)
+        rows = _rows(native)
+        verdicts = [targets.judge(target, rows) for target in targets.TARGETS]
         contents = {
-            "version": 1,
+            "version": 2,
             "started": started.isoformat(timespec="seconds"),
             **this._asdict(),
+            "targets": [verdict._asdict() for verdict in verdicts],
             "stages": [result._asdict() for result in results],
-            "timings": _timings(native),
+            "rows": [asdict(row) for row in rows],
         }
-        record.write_text(json.dumps(contents, indent=1) + "\n")  # after each phase, in case of a cut
+        record.write_text(json.dumps(contents) + "\n")  # after each phase, in case of a cut
+        record.with_suffix(".log").write_text(_joined_logs(results, work))
+    print(f"\n{tables.table(rows)}\n\n{targets.table(verdicts)}")
     failures = [result.name for result in results if result.status != "passed"]
     print(f"\n{'Not passed: ' + ', '.join(failures) if failures else 'Every stage passed'}")
-    print(f"Record: {record}\nLogs: {work}")
+    print(f"Record: {record}\nLog: {record.with_suffix('.log')}")
     raise typer.Exit(bool(failures))
 
 

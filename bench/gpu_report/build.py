@@ -6,12 +6,16 @@ It calls CMake itself, so it needs no network and changes nothing that is instal
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
+from typing import Annotated
 
 import pybind11
+import typer
 
 ROOT = Path(__file__).parents[2]
 PLACES = {"btrkernels": "btrkernels", "models": "btrkernels/models", "bench": "bench", "tests": "tests"}
+CPU_MODULE = f"btrkernels/_cpu{sysconfig.get_config_var('EXT_SUFFIX')}"
 
 
 def cmake_command(source: Path, build: Path, output: Path | None = None) -> list[str]:
@@ -23,16 +27,24 @@ def cmake_command(source: Path, build: Path, output: Path | None = None) -> list
     return ["cmake", "-GNinja", f"-S{source}", f"-B{build}", *definitions]
 
 
-def main(folder: Path, targets: list[str]) -> None:
+def main(
+    folder: Annotated[Path, typer.Argument(resolve_path=True, help="It must not hold a copy yet.")],
+    targets: Annotated[list[str] | None, typer.Argument(help="_cpu or _cuda; else both.")] = None,
+    define: Annotated[list[str] | None, typer.Option("-D", help="NAME=VALUE, for CMake.")] = None,
+    cpu_from: Annotated[Path | None, typer.Option(help="Link to this copy's CPU kernels.")] = None,
+) -> None:
     for source, place in PLACES.items():
         shutil.copytree(ROOT / source, folder / place, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", folder)
+    if cpu_from:
+        (folder / CPU_MODULE).symlink_to(cpu_from.resolve() / CPU_MODULE)
     build = folder / "build"
-    if subprocess.call(cmake_command(ROOT, build, folder / "btrkernels")) or subprocess.call(
-        ["cmake", "--build", build, "--target", *(targets or ["all"])]
-    ):
+    configure = [*cmake_command(ROOT, build, folder / "btrkernels"), *(f"-D{each}" for each in define or [])]
+    # Ninja keeps going (-k 0), so that one module's failure leaves the other to be checked.
+    compile = ["cmake", "--build", str(build), "--target", *(targets or ["all"]), "--", "-k", "0"]
+    if subprocess.call(configure) or subprocess.call(compile):
         sys.exit("error: the build failed")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), sys.argv[2:])
+    typer.run(main)

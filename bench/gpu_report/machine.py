@@ -24,6 +24,10 @@ class Machine(NamedTuple):
     triton: str
     commit: str
 
+    @property
+    def runs_triton(self) -> bool:
+        return float(self.capability) >= 8 and self.triton != "none"
+
 
 def _ask(*command: str) -> str:
     if not shutil.which(command[0]):

@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +11,16 @@ from .machine import Machine
 from .stages import Stage
 
 PYTHON = [sys.executable, "-m"]
-PYTEST = [*PYTHON, "pytest", "-q", "-m", "gpu", "--tb=short", "-p", "no:cacheprovider"]
-KERNELS = "tests/cuda_backend/test_kernels.py"
-INTEGRATION = ("tests/integration/test_compile.py", "tests/integration/test_training_features.py")
+# Each test is named as it starts, and one that hangs dumps its stack, so a stage that is cut still tells why.
+PYTEST = [*PYTHON, "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", "-o", "faulthandler_timeout=90"]
+CORES = os.cpu_count() or 1
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+CUDA_TESTS = "tests/cuda_backend"
+SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 # Only our own kernels, whose mangled names hold "3btr".
 SANITIZER_OPTIONS = "--error-exitcode 1 --launch-timeout 120 --report-api-errors no --kernel-name kns=3btr"
+# Without a card, the benchmark's stages run one small random shape on the CPU.
+REHEARSED_CASES = ["layers", "--device=cpu", "--random=1", "--seed=44"]
 
 
 class Phase(NamedTuple):
@@ -25,69 +29,74 @@ class Phase(NamedTuple):
 
 
 def _builds(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
-    def build(name: str, folder: Path, architectures: str, *targets: str) -> Stage:
+    def build(name: str, folder: Path, architectures: str, *arguments: str) -> Stage:
         variables = {"BTRKERNELS_CUDA": "1", "TORCH_CUDA_ARCH_LIST": architectures, "CUDAFLAGS": "-lineinfo"}
-        return Stage(name, [*PYTHON, "bench.gpu_report.build", str(folder), *targets], ROOT, variables)
+        quickly = ["-DCMAKE_BUILD_TYPE=None"] * machine.rehearsal  # host code without optimisation
+        command = [*PYTHON, "bench.gpu_report.build", str(folder), *arguments, *quickly]
+        return Stage(name, command, ROOT, variables)
 
-    stages = [build("build", native, machine.capability, *["_cuda"] * machine.rehearsal)]
+    stages = [build("build", native, machine.capability)]
     if oldest:  # A newer card runs this build's PTX. CUDA 13 starts at 7.5, which takes the same path as 7.0.
         version = "7.0" if "release 12." in machine.nvcc else "7.5"
-        stages.append(build("build-sm70-path", oldest, f"{version}+PTX", "_cuda"))
+        stages.append(build("build-sm70-path", oldest, f"{version}+PTX", "_cuda", f"--cpu-from={native}"))
     return stages
 
 
+def _bench(machine: Machine, name: str, folder: Path, backends: list[str], *options: str) -> Stage:
+    if machine.rehearsal:
+        backends = [{"cuda": "cpu", "triton": "torch"}.get(backend, backend) for backend in backends]
+    cases = REHEARSED_CASES if machine.rehearsal else ["--device=cuda"]
+    named = (f"--backend={backend}" for backend in backends)
+    return Stage(
+        name, [*PYTHON, "bench", *cases, *named, f"--json={name}.json", "--verbose", *options], folder
+    )
+
+
+def _integration_files() -> list[str]:
+    """Those with GPU tests. The others import packages that the report should not need."""
+    files = sorted((ROOT / "tests" / "integration").glob("test_*.py"))
+    return [str(file.relative_to(ROOT)) for file in files if "mark.gpu" in file.read_text()]
+
+
 def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
-    def tests(name: str, selection: str, *arguments: str, folder: Path = native) -> Stage:
+    def tests(name: str, *arguments: str, marks: str = "gpu", folder: Path = native) -> Stage:
         expects = " skipped" if machine.rehearsal else " passed"
-        return Stage(name, [*PYTEST, "-k", selection, *arguments], folder, {"OMP_NUM_THREADS": "1"}, expects)
+        return Stage(name, [*PYTEST, "-m", marks, *arguments], folder, ONE_THREAD, expects)
 
     def sanitized(tool: str) -> Stage:
-        stage = tests(tool, "every_path", KERNELS)
+        stage = tests(tool, CUDA_TESTS, marks="gpu and sanitize")
         # Without torch's cache, each tensor is an allocation of its own, with its own bounds.
         variables = {**stage.variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
         prefix = [] if machine.rehearsal else [sanitizer, "--tool", tool, *SANITIZER_OPTIONS.split()]
         return stage._replace(command=[*prefix, *stage.command], variables=variables)
 
-    tools = ("memcheck", "racecheck", "synccheck")
     stages = [
-        Stage("selfcheck", [*PYTHON, "btrkernels.models.cli", "selfcheck"], native, {"OMP_NUM_THREADS": "1"}),
-        *(tests(f"parity-{name}", f"{name}-on-gpu", "tests/ops") for name in ("cuda", "torch")),
-        tests("kernels", "not repeats", "tests/cuda_backend"),
-        tests("race", "repeats", KERNELS),
-        tests("integration", "", *INTEGRATION),
-        *map(sanitized, tools[: 1 if machine.rehearsal else None]),
+        Stage("selfcheck", [*PYTHON, "btrkernels.models.cli", "selfcheck"], native, ONE_THREAD),
+        *(tests(f"parity-{name}", "tests/ops", "-k", f"{name}-on-gpu") for name in ("cuda", "torch")),
+        tests("kernels", CUDA_TESTS, f"--numprocesses={CORES // 5}"),
+        tests("integration", *_integration_files()),
+        *map(sanitized, SANITIZER_TOOLS[: 1 if machine.rehearsal else None]),
     ]
     if oldest:
-        stages.append(
-            tests("parity-sm70-path", "cuda-on-gpu or every_path", "tests/ops", KERNELS, folder=oldest)
-        )
-        workers = f"--numprocesses={(os.cpu_count() or 1) // 3}"  # it compiles for nearly every test
-        stages.append(tests("parity-triton", "triton", "tests/ops", "tests/triton_backend", workers))
+        selection = ["tests/ops", CUDA_TESTS, "-k", "cuda-on-gpu or sanitize"]
+        stages.append(tests("parity-sm70-path", *selection, folder=oldest))
+    if machine.runs_triton:
+        workers = f"--numprocesses={CORES // 3}"  # it compiles for nearly every test
+        stages.append(tests("parity-triton", "tests/ops", "tests/triton_backend", "-k", "triton", workers))
+        # This fills Triton's cache for `bench-triton`. Peers stay out: they would autotune on a busy card.
+        stages.append(_bench(machine, "compile-triton", native, ["triton"], "--no-peers", "--seconds=0"))
     return stages
 
 
-def _benchmarks(machine: Machine, native: Path) -> list[Phase]:
-    def phase(name: str, seconds: int, *options: str) -> Phase:
-        command = [*PYTHON, "bench", f"--json={native / name}.json", *options]
-        return Phase(seconds, [Stage(name, command, native)])
-
-    if machine.rehearsal:
-        return [phase("bench-narrow", 60, "--device=cpu", "--random=1", "--seed=4", "--only=forward")]
-    return [
-        phase("bench-narrow", 90, "--device=cuda", "--only=x128x"),
-        phase("bench-wide", 80, "--device=cuda", "--only=x2048x"),
-        phase(
-            "bench-loss", 70, "--device=cuda", "--only=MTL" + ("" if find_spec("monai") else " and not MONAI")
-        ),
-    ]
-
-
 def phases(machine: Machine, native: Path, other: Path) -> list[Phase]:
-    """Their limits add up to 450 seconds."""
+    """Their limits add up to 560 seconds. Triton is timed apart, where a hang costs no other figure."""
     oldest = other if float(machine.capability) >= 8 else None
     return [
-        Phase(80, _builds(machine, native, oldest)),
-        Phase(130, _checks(machine, native, oldest)),
-        *_benchmarks(machine, native),
+        Phase(90, _builds(machine, native, oldest)),
+        Phase(160, _checks(machine, native, oldest)),
+        Phase(190, [_bench(machine, "bench-cuda", native, ["auto", "cuda"], "--seconds=1")]),
+        Phase(
+            120, [_bench(machine, "bench-triton", native, ["triton"], "--seconds=1")] * machine.runs_triton
+        ),
     ]

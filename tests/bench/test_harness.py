@@ -1,0 +1,119 @@
+"""The benchmark's harness and peers. Nothing here depends on how long a call takes."""
+
+from itertools import islice
+
+import pytest
+import torch
+import typer
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+import btrkernels
+from bench import __main__ as command
+from bench import lane_model, layers, race, record
+from bench.case import FORMATS, Case, Contender
+from btrkernels.models.benchmark import baselines, timing
+
+QUICKLY = race.Options(seconds=0)
+
+
+@pytest.fixture(autouse=True)
+def _with_cudnns_flags_restored():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        yield
+
+
+@pytest.mark.parametrize("x_form", baselines.X_FORMS)
+@settings(max_examples=12)
+@given(st.sampled_from([1, 3, 5, 9]), st.integers(1, 7), st.integers(1, 7), st.sampled_from(list(FORMATS)))
+def test_each_loop_matches_the_oracle(x_form, kernel_size, height, width, layout):
+    layer = btrkernels.ESC(3, kernel_size).double()
+    x = torch.randn(2, 3, height, width).double().contiguous(memory_format=FORMATS[layout]).requires_grad_()
+    with btrkernels.use_backend("reference"):
+        want = layer(x)
+    got = baselines.slice_loops(layer, FORMATS[layout], x_form)(x)
+    torch.testing.assert_close(got, want)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, x.detach()) for y in (got, want)))
+
+
+def test_the_hoisted_loop_keeps_only_the_taps_that_must_wait():
+    loop = baselines.X_FORMS["hoisted"](btrkernels.Sweep(2, "left", kernel="x"))
+    assert (len(loop.hoisted_taps), len(loop.looped_taps)) == (8, 9)
+
+
+def test_contenders_take_turns_in_changing_order(monkeypatch):
+    monkeypatch.setattr(timing, "TURN_SECONDS", 0)
+    calls = []
+    runs = {name: lambda name=name: calls.append(name) for name in "abc"}
+    assert len(list(islice(timing.rounds(runs, "cpu"), 8))) == 8
+    orders = {"".join(calls[start : start + 3]) for start in range(0, 24, 3)}
+    assert len(orders) > 1
+    assert all(sorted(order) == ["a", "b", "c"] for order in orders)
+
+
+def test_a_wrong_or_broken_contender_is_recorded_and_not_timed():
+    def giving(*values):
+        return lambda: lambda: [torch.tensor([value]) for value in values]
+
+    contenders = [
+        Contender("right", "ours", giving(1.0, 2.0)),
+        Contender("wrong gradient", "ours", giving(1.0, 2.1)),
+        Contender("NaN", "ours", giving(torch.nan, 2.0)),
+        Contender("broken", "library", lambda: 1 / 0),
+        Contender("another loss", "library", giving(5.0, 6.0), oracle=giving(5.0, 6.0)),
+        Contender("peer", "eager", giving(1.0, 2.0)),
+    ]
+    row = race.race(Case("toy", torch.float32, contenders), QUICKLY)
+    assert {each.contender for each in row.timings if each.samples} == {"right", "another loss", "peer"}
+    assert {each.contender for each in row.timings if each.failure} == {"wrong gradient", "NaN", "broken"}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_back_end_that_ran_is_recorded(device):
+    case = layers.LayerCall("MSC", (1, 8, 5, 6), torch.float32, True, device).case()
+    options = QUICKLY._replace(device=device, backends=["auto", "torch"], peers=False)
+    row = race.race(case._replace(seconds_at_limit=None), options)
+    assert not row.failures
+    assert [row.ours(name)[0].ran for name in options.backends] == [[device], ["torch"]]
+
+
+def test_the_lane_models_agree():
+    row = race.race(lane_model.lane_case((1, 3, 24, 32), torch.float32, "cpu"), QUICKLY)
+    assert not row.failures
+    assert len(row.speed_ups("auto")) == 2
+
+
+def test_the_spread_is_of_each_rounds_own_ratio():
+    ours = record.Timing("", "ours", samples=[1, 2, 4, 1, 1])
+    assert record.SpeedUp(ours, record.Timing("", "eager", samples=[3, 6, 12, 3, 3])).spread == 0
+    assert record.SpeedUp(ours, record.Timing("", "eager", samples=[3, 8, 20, 6, 7])).spread == 0.2
+
+
+def test_random_shapes_draw_every_layer_in_both_types():
+    cases = layers.random_cases(24, 2027, "cpu")
+    assert len({(case.name.split()[0], case.dtype) for case in cases}) == 6
+
+
+def bench(*arguments):
+    app = typer.Typer()
+    app.command()(command.main)
+    return CliRunner().invoke(app, arguments)
+
+
+def test_a_resumed_run_times_only_what_is_missing(tmp_path, monkeypatch):
+    raced = []
+    monkeypatch.setattr(
+        command, "race", lambda case, *_: raced.append(case.name) or record.Row(case.name, [])
+    )
+    path = tmp_path / "record.json"
+    bench("layers", "--random=1", "--only=forward", f"--json={path}")
+    bench("layers", "--random=1", "--resume", f"--json={path}")
+    assert [name.split()[-1] for name in raced] == ["forward", "training"]
+    assert [row.case for row in record.read_rows(path)] == raced
+
+
+@pytest.mark.parametrize("argument", ["lairs", "--only=nothing", "--only=(", "--device=tpu"])
+def test_a_bad_choice_is_refused_before_anything_is_written(tmp_path, argument):
+    assert bench(argument, f"--json={tmp_path / 'record.json'}").exit_code == 2
+    assert not list(tmp_path.iterdir())
