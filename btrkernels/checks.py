@@ -6,21 +6,16 @@ from typing import NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .stencil import DIRECTIONS, KERNELS
+from .torch_internals import under_transform as under_transform
 
 FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
-def under_transform() -> bool:
-    """Whether a `torch.func` transform or forward-mode AD is active."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
 def being_traced() -> bool:
     """Whether a compiler, an exporter or TorchScript is recording the call."""
-    return torch.compiler.is_compiling() or torch._C._is_tracing()
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def refuse_scripting(module: object) -> NoReturn:

@@ -1,13 +1,13 @@
 """Sweeps as modules: one on its own, and the SC, ESC and MSC layers."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from . import checks, conversion
+from .bound import SweepWeights, tracked_together
 from .ops.layout import channels_last, laid_out_as
 from .ops.library import UNFUSED, backend_name
 from .ops.sweep import sweep
@@ -17,8 +17,12 @@ _VERTICAL = ("down", "up")
 _SKIP_LAST_MARKER = "skips_last"
 
 
-class Sweep(nn.Module):
-    """One sweep with its own weights. The options are those of `btrkernels.sweep`."""
+class Sweep(SweepWeights):
+    """One sweep with its own weights. The other options are those of `btrkernels.sweep`.
+
+    With `max_gain`, weights that could amplify by more than that from slice to slice are scaled down as they
+    are used. Below 1, it keeps the output bounded on a map of any size.
+    """
 
     bias: nn.Parameter | None
     __prepare_scriptable__ = checks.refuse_scripting
@@ -33,21 +37,20 @@ class Sweep(nn.Module):
         bias: bool = False,
         wrap: bool = False,
         skip_last: bool = False,
+        max_gain: float | None = None,
     ) -> None:
-        super().__init__()
         checks.check_count("channels", channels)
         checks.check_count("kernel_size", kernel_size)
         if kernel_size % 2 == 0:
             raise ValueError(f"kernel_size must be odd, got {kernel_size}")
         checks.check_choice("direction", direction, DIRECTIONS)
         checks.check_choice("kernel", kernel, KERNELS)
-        self.channels, self.direction, self.kernel_size = channels, direction, kernel_size
-        self.kernel, self.wrap, self._skip_last = kernel, wrap, bool(skip_last)
-        taps = 1 + KERNELS[kernel].arms * (kernel_size // 2)
-        self.weight = nn.Parameter(torch.empty(channels, channels, taps))
+        super().__init__(channels, direction, kernel_size, kernel, max_gain)
+        self.wrap, self._skip_last = wrap, bool(skip_last)
         self.register_parameter("bias", nn.Parameter(torch.empty(channels)) if bias else None)
         # Its presence marks weights trained with `skip_last`, so that they cannot load without it.
         self.register_buffer(_SKIP_LAST_MARKER, torch.ones(()) if skip_last else None)
+        self.register_load_state_dict_pre_hook(_check_skip_last)
         self.reset_parameters()
 
     @property
@@ -55,42 +58,69 @@ class Sweep(nn.Module):
         return self._skip_last
 
     def reset_parameters(self) -> None:
-        # Gains compound from slice to slice, so He initialisation would explode on a tall map.
-        bound = math.sqrt(2 / (5 * self.channels * self.weight.shape[2]))
-        nn.init.uniform_(self.weight, -bound, bound)
+        super().reset_parameters()
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
+        """`weight` stands in for the sweep's own, when its layer has bounded several sweeps at once."""
+        if isinstance(x, fx.Proxy):
+            if (node := _record_as_leaf(self, x)) is not None:
+                return node
+            weight = self.weight
+        if weight is None:
+            weight = self.weight if self._max_gain is None else self._running_weight()
         return sweep(
             x,
-            self.weight,
+            weight,
             self.direction,
             self.bias,
             kernel=self.kernel,
             wrap=self.wrap,
-            skip_last=self.skip_last,
+            skip_last=self._skip_last,
         )
 
     def extra_repr(self) -> str:
         return (
             f"{self.channels}, {self.direction!r}, kernel_size={self.kernel_size}, kernel={self.kernel!r}, "
-            f"bias={self.bias is not None}, wrap={self.wrap}, skip_last={self.skip_last}"
+            f"bias={self.bias is not None}, wrap={self.wrap}, skip_last={self.skip_last}, "
+            f"max_gain={self.max_gain}"
         )
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        saved = prefix + _SKIP_LAST_MARKER in state_dict
-        if f"{prefix}weight" in state_dict and saved != self.skip_last:
-            errors = args[-1]  # raised even with strict=False
-            errors.append(
-                f"{prefix}weight was saved with skip_last={saved}, but the layer has skip_last={not saved}"
-            )
-        else:
-            super()._load_from_state_dict(state_dict, prefix, *args)
+
+def _check_skip_last(
+    layer: Sweep, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *_: Any
+) -> None:
+    """Raises even with `strict=False`."""
+    weight, marked = state.get(f"{prefix}weight"), prefix + _SKIP_LAST_MARKER in state
+    if weight is None or marked == layer.skip_last:
+        return
+    if not marked and isinstance(weight, nn.Parameter) and "version" not in metadata:
+        return  # from `named_parameters`, which never holds a marker
+    cure = (
+        ""
+        if marked
+        else f". If only its marker was left out, add {prefix}{_SKIP_LAST_MARKER} = torch.ones(())"
+    )
+    raise RuntimeError(
+        f"{prefix}weight was saved with skip_last={marked}, but the layer has skip_last={not marked}{cure}"
+    )
+
+
+def _record_as_leaf(layer: nn.Module, x: fx.Proxy) -> Any:
+    """One node that calls `layer`, as `torch.fx` records torch's own layers. None if `layer` is the root."""
+    tracer: Any = x.tracer
+    if path := tracer.path_of_module(layer):
+        return tracer.create_proxy("call_module", path, (x,), {})
+    if getattr(layer, "max_gain", None) is not None:
+        raise fx.proxy.TraceError("to trace a Sweep with max_gain on its own, put it in an nn.Sequential")
+    return None
 
 
 class _Sweeps(nn.Module):
     """Sweeps in sequence, named `down`, `up`, ... and, with the X kernel, `x_down`, `x_up`, ..."""
+
+    _bounded = False
 
     def __init__(
         self,
@@ -100,9 +130,11 @@ class _Sweeps(nn.Module):
         kernel_size: int,
         bias: bool,
         wrap: bool,
+        max_gain: float | None,
         skip_last: bool = False,
     ) -> None:
         super().__init__()
+        self._bounded = max_gain is not None
         for kernel in kernels:
             for direction in directions:
                 layer = Sweep(
@@ -113,15 +145,21 @@ class _Sweeps(nn.Module):
                     bias=bias,
                     wrap=wrap and direction in _VERTICAL,
                     skip_last=skip_last and direction in ("up", "left"),
+                    max_gain=max_gain,
                 )
                 self.add_module(direction if kernel == "line" else f"{kernel}_{direction}", layer)
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, fx.Proxy):
+            node = _record_as_leaf(self, x)
+            return nn.Sequential(*self.children()).forward(x).clone() if node is None else node
         checks.check_map(x)
         fused = backend_name() not in UNFUSED
         y = channels_last(x) if fused else x
-        for layer in self.children():
-            y = layer(y)
+        sweeps = list(self.children())
+        weights = tracked_together(sweeps) if self._bounded else {}
+        for index, layer in enumerate(sweeps):
+            y = layer(y, weights[index]) if index in weights else layer(y)
         if not fused:
             return y
         result = laid_out_as(y, x)
@@ -132,7 +170,7 @@ class _Sweeps(nn.Module):
 class SC(_Sweeps):
     """SCNN's spatial convolution: line sweeps down, up, right and left.
 
-    `wrap` applies to down and up. `skip_last` applies to up and left.
+    `wrap` applies to down and up. `skip_last` applies to up and left. `max_gain` bounds each `Sweep`.
     """
 
     down: Sweep
@@ -148,8 +186,9 @@ class SC(_Sweeps):
         bias: bool = False,
         wrap: bool = False,
         skip_last: bool = False,
+        max_gain: float | None = None,
     ) -> None:
-        super().__init__(["line"], DIRECTIONS, channels, kernel_size, bias, wrap, skip_last)
+        super().__init__(["line"], DIRECTIONS, channels, kernel_size, bias, wrap, max_gain, skip_last)
 
     @classmethod
     def from_convs(
@@ -174,11 +213,13 @@ class SC(_Sweeps):
         return layer.train(down.training)
 
     def to_convs(self) -> tuple[nn.Conv2d, ...]:
-        """Copies of the weights as four convolutions: down, up, right and left."""
+        """Copies of the weights, within `max_gain`, as four convolutions: down, up, right and left."""
         convs = []
         for layer in (self.down, self.up, self.right, self.left):
             conv = conversion.empty_conv(layer.direction, layer.channels, layer.kernel_size, layer.wrap)
             conversion.copy_parameters(layer, conv)
+            with torch.no_grad():
+                conv.weight.copy_(layer.effective_weight().view_as(conv.weight))
             convs.append(conv)
         return tuple(convs)
 
@@ -186,19 +227,31 @@ class SC(_Sweeps):
 class ESC(_Sweeps):
     """Extended spatial convolution: SC's four sweeps, then the same four with the X kernel.
 
-    `wrap` applies to down and up.
+    `wrap` applies to down and up. `max_gain` bounds each `Sweep`.
     """
 
     def __init__(
-        self, channels: int, kernel_size: int = 9, *, bias: bool = False, wrap: bool = False
+        self,
+        channels: int,
+        kernel_size: int = 9,
+        *,
+        bias: bool = False,
+        wrap: bool = False,
+        max_gain: float | None = None,
     ) -> None:
-        super().__init__(["line", "x"], DIRECTIONS, channels, kernel_size, bias, wrap)
+        super().__init__(["line", "x"], DIRECTIONS, channels, kernel_size, bias, wrap, max_gain)
 
 
 class MSC(_Sweeps):
     """Modified spatial convolution: line sweeps down and up, then X sweeps down and up."""
 
     def __init__(
-        self, channels: int, kernel_size: int = 9, *, bias: bool = False, wrap: bool = False
+        self,
+        channels: int,
+        kernel_size: int = 9,
+        *,
+        bias: bool = False,
+        wrap: bool = False,
+        max_gain: float | None = None,
     ) -> None:
-        super().__init__(["line", "x"], _VERTICAL, channels, kernel_size, bias, wrap)
+        super().__init__(["line", "x"], _VERTICAL, channels, kernel_size, bias, wrap, max_gain)

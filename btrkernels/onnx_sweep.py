@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import checks
+from . import checks, torch_internals
 from .stencil import make_stencil
 
 
@@ -42,7 +42,6 @@ def _scripted_loop() -> Callable[..., Tensor]:
 
 def _scan(past: Tensor, here: Tensor, unvisited: Tensor, *fixed: Tensor) -> Tensor:
     """`_loop` for the exporter that is built on `torch.export`."""
-    from torch._higher_order_ops.scan import scan_op  # `scan` itself would start the compiler
 
     def dense(past: Tensor) -> Tensor:  # the carry must keep its strides, even along an axis of size 1
         return past.clone(memory_format=torch.contiguous_format)
@@ -51,7 +50,7 @@ def _scan(past: Tensor, here: Tensor, unvisited: Tensor, *fixed: Tensor) -> Tens
         past, y = _step(*operands)
         return dense(past), y
 
-    return scan_op(step, [dense(past)], [here, unvisited], fixed)[1]
+    return torch_internals.scan(step, [dense(past)], [here, unvisited], fixed)[1]
 
 
 def sweep(
@@ -82,7 +81,9 @@ def sweep(
     bias = weight.new_zeros(weight.shape[0]) if bias is None else bias.detach()
 
     loop = _scripted_loop() if torch.jit.is_tracing() else _scan
-    y = torch.cat([slices[:1], loop(past, following[0], unvisited, reads.flatten(), matrix, bias)])[:count]
+    updated = loop(past, following[0], unvisited, reads.flatten(), matrix, bias)
+    # Below opset 13, the TorchScript exporter infers a wrong shape for a loop's output, and folds it in.
+    y = torch.cat([slices[:1], updated.reshape(slices.shape)])[:count]
     if skip_last:
         y = torch.cat([y[:-1], slices[-1:]])
     y = y.flip(0) if stencil.reverse else y

@@ -22,14 +22,18 @@ def _x(radius: int, vertical: bool) -> Offsets:
 
 
 class Kernel(NamedTuple):
-    """A stencil of `1 + arms * radius` taps, whose `offsets` are (dy, dx) in the weight's order."""
+    """A stencil of `1 + arms * radius` taps, one of which is the centre, (0, 0)."""
 
     arms: int
-    offsets: Callable[[int, bool], Offsets]
-    reads_ahead: bool  # whether it can reach slices that are not yet visited
+    offsets: Callable[[int, bool], Offsets]  # (radius, whether the sweep is vertical) -> (dy, dx) of each tap
 
 
-KERNELS = {"line": Kernel(2, _line, False), "x": Kernel(4, _x, True)}
+KERNELS = {"line": Kernel(2, _line), "x": Kernel(4, _x)}
+
+
+def offsets(direction: str, kernel: str, taps: int) -> Offsets:
+    axis, _ = DIRECTIONS[direction]
+    return KERNELS[kernel].offsets((taps - 1) // KERNELS[kernel].arms, axis == 2)
 
 
 class Tap(NamedTuple):
@@ -60,6 +64,10 @@ class Stencil(NamedTuple):
         """Indices of the taps that read the input."""
         return [index for index, tap in enumerate(self.taps) if tap.lag < 1]
 
+    @property
+    def reads_input(self) -> bool:
+        return min(self.taps).lag < 1
+
     def updated(self, slices: int) -> range:
         """The slices that receive a message, in the order of travel."""
         return range(1, slices - self.skip_last)
@@ -72,8 +80,6 @@ class Stencil(NamedTuple):
 @lru_cache(maxsize=256)
 def make_stencil(direction: str, kernel: str, taps: int, wrap: bool, skip_last: bool) -> Stencil:
     axis, sign = DIRECTIONS[direction]
-    arms, offsets, _ = KERNELS[kernel]
-    vertical = axis == 2
-    across_and_along = [(dy, dx) if vertical else (dx, dy) for dy, dx in offsets(taps // arms, vertical)]
+    across_and_along = [(dy, dx) if axis == 2 else (dx, dy) for dy, dx in offsets(direction, kernel, taps)]
     table = tuple(Tap(1 - sign * across, along) for across, along in across_and_along)
     return Stencil(axis, sign < 0, table, wrap, skip_last)

@@ -4,11 +4,9 @@ from functools import cache
 from importlib import import_module
 
 from .base import Backend, Workload
-from .selection import selected, use_backend
+from .selection import MODULES, selected, use_backend
 
 __all__ = ["MODULES", "load", "refusal", "resolve", "selected", "use_backend"]
-
-MODULES = {"cpu": "cpu", "cuda": "cuda", "triton": "triton", "torch": "portable"}
 
 
 @cache

@@ -1,6 +1,7 @@
 """What a back end supplies. Checks, geometry and autograd live above it."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -36,6 +37,11 @@ def empty_mask(x: Tensor) -> Tensor:
 
 def accumulator_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    enabled = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if enabled else nullcontext()
 
 
 class Backend(LossKernels):

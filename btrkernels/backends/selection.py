@@ -9,9 +9,10 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 
 from ..checks import check_choice
+from ..torch_internals import NOT_IN_BACKWARD, backward_pass, next_node_number, running_node_number
 
-NAMES = ("auto", "cpu", "cuda", "triton", "torch", "reference")
-_NOT_IN_BACKWARD = -1
+# back end -> its module in this package
+MODULES = {"cpu": "cpu", "cuda": "cuda", "triton": "triton", "torch": "portable"}
 _SWITCHES_KEPT = 1 << 14
 
 # (the number that autograd gives its next node, the name in force from there on)
@@ -21,9 +22,9 @@ Switches = deque[tuple[int, str]]
 class _Selection(threading.local):
     def __init__(self) -> None:
         self.name = "auto"
-        self.backward_pass = _NOT_IN_BACKWARD  # the pass in which `name` was set
+        self.backward_pass = NOT_IN_BACKWARD  # the pass in which `name` was set
         self.switches: Switches = deque(maxlen=_SWITCHES_KEPT)
-        self.only_differentiates = torch._C._current_graph_task_id() != _NOT_IN_BACKWARD
+        self.only_differentiates = backward_pass() != NOT_IN_BACKWARD
 
 
 _selection = _Selection()
@@ -33,8 +34,8 @@ _latest_switches: Switches = deque()
 def _switch(name: str) -> None:
     global _latest_switches
     _selection.name = name
-    if not torch.compiler.is_compiling() and torch._C._current_graph_task_id() == _NOT_IN_BACKWARD:
-        _selection.switches.append((torch.autograd._get_sequence_nr(), name))
+    if not torch.compiler.is_compiling() and backward_pass() == NOT_IN_BACKWARD:
+        _selection.switches.append((next_node_number(), name))
         _latest_switches = _selection.switches
 
 
@@ -42,7 +43,7 @@ def _switch(name: str) -> None:
 def _using(name: str) -> Iterator[None]:
     outer_name, outer_pass = _selection.name, _selection.backward_pass
     if not torch.compiler.is_compiling():
-        _selection.backward_pass = torch._C._current_graph_task_id()
+        _selection.backward_pass = backward_pass()
     _switch(name)
     try:
         yield
@@ -57,19 +58,19 @@ def use_backend(name: str) -> AbstractContextManager[None]:
 
     `name` is "auto" (the default), "cpu", "cuda", "triton", "torch" or "reference".
     """
-    check_choice("back end", name, NAMES)
+    check_choice("back end", name, ("auto", *MODULES, "reference"))
     return _using(name)
 
 
 def selected() -> str:
-    if torch.compiler.is_compiling() or torch._C._current_graph_task_id() == _selection.backward_pass:
+    if torch.compiler.is_compiling() or backward_pass() == _selection.backward_pass:
         return _selection.name
     # Activation checkpointing is replaying a forward pass, perhaps after its block has ended. The node
     # being differentiated was numbered during that pass. A GPU's autograd thread has no history of its own.
-    node = torch._C._current_autograd_node()
+    node = running_node_number()
     if node is None:
         return _selection.name
     borrows = _selection.only_differentiates and not _selection.switches
     switches = list(_latest_switches if borrows else _selection.switches)
-    position = bisect_right(switches, node._sequence_nr(), key=lambda switch: switch[0])
+    position = bisect_right(switches, node, key=lambda switch: switch[0])
     return switches[position - 1][1] if position else "auto"

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from .. import backends
-from ..checks import being_traced, under_transform
-from .library import unobserved
+from ..checks import being_traced
+from ..torch_internals import under_transform
+from .library import is_plain_eager
 
 _WORTH_A_KERNEL = 1 << 16  # elements
 
@@ -36,7 +37,7 @@ def _convert(x: Tensor, last: bool) -> Tensor:
     if (
         x.is_cpu
         and x.dtype == torch.float32
-        and unobserved(x)
+        and is_plain_eager(x)
         and x.numel() >= _WORTH_A_KERNEL
         and _in_format(x, not last)
         and not isinstance(backends.load("cpu"), str)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import checks
+from .. import checks, stencil
 
 
 def sweep(
@@ -23,12 +23,8 @@ def sweep(
     if x.numel() == 0 or x.shape[2 if vertical else 3] <= 1 + skip_last:  # no message, so zero gradients
         return x + weight[:0].sum() + (0 if bias is None else bias[:0].sum())
     step = 1 if direction in ("down", "right") else -1
-    r = weight.shape[2] // (2 if kernel == "line" else 4)
-    span = range(-r, r + 1)
-    if kernel == "line":
-        offsets = [(0, d) if vertical else (d, 0) for d in span]
-    else:
-        offsets = [(d, d) for d in span] + [(d, -d) for d in span if d != 0]
+    offsets = stencil.offsets(direction, kernel, int(weight.shape[2]))
+    r = max(max(abs(dy), abs(dx)) for dy, dx in offsets)
 
     axis = 2 if vertical else 3
     s = list(x.unbind(axis))  # slices of (N, C, length)

@@ -44,6 +44,13 @@ def with_random_biases(layer):
     return layer
 
 
+def amplified(layer, factor=10):
+    """With weights far above any sensible `max_gain`."""
+    for weight in layer.parameters():
+        weight.detach().mul_(factor)
+    return layer
+
+
 @contextmanager
 def recorded_backends(
     kernels=("sweep", "sweep_adjoint", "weight_gradient", "tversky_sums", "tversky_gradient"),

@@ -10,7 +10,7 @@ from torch.export import Dim
 import btrkernels
 from btrkernels import models
 from btrkernels.models.tracking.detection import shipped_detector
-from tests.integration.helpers import Segmenter, batch, step, with_random_biases
+from tests.integration.helpers import Segmenter, amplified, batch, step, with_random_biases
 from tests.ops.parity import assert_close
 
 onnx = pytest.importorskip("onnx")
@@ -33,7 +33,7 @@ def nodes(graph):
 class Onnx:
     """A module exported to standard operators, and run by onnxruntime."""
 
-    def __init__(self, module, inputs, folder, dynamo, any_size=False):
+    def __init__(self, module, inputs, folder, dynamo, any_size=False, opset=None):
         path, self.names = folder / "model.onnx", ["x", "labels"][: len(inputs)]
         sizes = {"dynamic_shapes": ANY_SIZE} if dynamo else {"dynamic_axes": {"x": {0: "n", 2: "h", 3: "w"}}}
         torch.onnx.export(
@@ -43,6 +43,7 @@ class Onnx:
             input_names=self.names,
             dynamo=dynamo,
             verbose=False,
+            opset_version=opset,
             **sizes if any_size else {},
         )
         onnx.checker.check_model(path, full_check=True)
@@ -100,6 +101,30 @@ def test_an_onnx_graph_does_not_unroll(dynamo, tmp_path):
     exported = Onnx(layer, (x,), tmp_path, dynamo)
     assert sum(node.op_type == "MatMul" for node in exported.nodes) == 4
     assert_close([exported(x)], [layer(x)])
+
+
+@pytest.mark.parametrize("opset", range(11, 21))
+def test_every_opset_of_the_torchscript_exporter(opset, tmp_path):
+    module = with_random_biases(nn.Sequential(btrkernels.SC(3, 3), every_option()))
+    for any_size, shapes in ((False, [(1, 3, 6, 7)]), (True, [(2, 3, 9, 4), (1, 3, 1, 1)])):
+        exported = Onnx(module, (torch.randn(1, 3, 6, 7),), tmp_path, False, any_size, opset)
+        check_sizes(exported, module, shapes)
+
+
+@exporters
+def test_the_bound_exports_as_a_constant_of_the_latest_weights(dynamo, tmp_path):
+    layer, x = btrkernels.Sweep(3, "up", 3, max_gain=0.9).eval(), torch.randn(1, 3, 30, 7)
+    layer(x)
+    nn.init.normal_(layer.weight)
+    exported = Onnx(layer, (x,), tmp_path, dynamo)
+    assert sum(node.op_type == "MatMul" for node in exported.nodes) == 1
+    assert_close([exported(x)], [layer(x)])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_keeps_the_bound(strict):
+    layer, x = amplified(btrkernels.MSC(3, 3, max_gain=0.9)).eval(), torch.randn(1, 3, 30, 7)
+    assert_close([torch.export.export(layer, (x,), strict=strict).module()(x)], [layer(x)])
 
 
 def test_the_reference_back_end_exports_without_control_flow(tmp_path):

@@ -86,6 +86,14 @@ def test_a_partial_state_dict_may_leave_the_layer_out():
     assert "up.weight" in SC(2, 3, skip_last=True).load_state_dict({}, strict=False).missing_keys
 
 
+def test_named_parameters_load_although_they_hold_no_marker():
+    source, layer, x = SC(2, 3, skip_last=True), SC(2, 3, skip_last=True), torch.randn(1, 2, 4, 4)
+    layer.load_state_dict(dict(source.named_parameters()), strict=False)
+    assert torch.equal(layer(x), source(x))
+    with pytest.raises(RuntimeError, match="saved with skip_last=False"):
+        layer.load_state_dict(SC(2, 3).state_dict(keep_vars=True), strict=False)
+
+
 def test_the_skip_last_marker_is_ordinary_state():
     layer, x = SC(2, 3, skip_last=True), torch.randn(1, 2, 4, 4)
     averaged = torch.optim.swa_utils.AveragedModel(layer, use_buffers=True)

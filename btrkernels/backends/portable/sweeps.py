@@ -1,22 +1,13 @@
 """Sweeps in PyTorch operators."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ...stencil import Stencil, Tap
-from ..base import MASK_BITS, Backend, accumulator_type, empty_map, empty_mask
-
-
-def _without_autocast(device: torch.device) -> AbstractContextManager[object]:
-    return (
-        torch.autocast(device.type, enabled=False)
-        if torch.is_autocast_enabled(device.type)
-        else nullcontext()
-    )
+from ..base import MASK_BITS, Backend, accumulator_type, empty_map, empty_mask, without_autocast
 
 
 class _Slices:
@@ -97,7 +88,7 @@ class PortableSweeps(Backend):
         values = state.view(everything)
         matrix = weight.permute(2, 1, 0).to(values.dtype)
         passed = torch.zeros_like(values, dtype=torch.bool)
-        with _without_autocast(x.device):
+        with without_autocast(x.device):
             hoisted = None
             if stencil.hoisted:
                 hoisted = state.product(everything, *_subset(stencil.hoisted, stencil.taps, matrix))
@@ -131,7 +122,7 @@ class PortableSweeps(Backend):
             here = slice(index, index + 1)
             return torch.where(passed[:, here], dx[:, here].add_(message), 0)
 
-        with _without_autocast(grad.device):
+        with without_autocast(grad.device):
             _recurrence(dz, everything[::-1], *_subset(stencil.causal, taps, matrix), update)
             if stencil.hoisted:
                 dx += dz.product(everything, *_subset(stencil.hoisted, taps, matrix))
@@ -142,7 +133,7 @@ class PortableSweeps(Backend):
         input = output if x is None else _Slices(x, stencil)
         updated = stencil.updated(output.count)
         written = _Slices(dz, stencil).view(updated).flatten(0, 2).T
-        with _without_autocast(dz.device):
+        with without_autocast(dz.device):
             blocks = [
                 written @ (output if tap.lag >= 1 else input).view(updated, tap).flatten(0, 2)
                 for tap in stencil.taps
