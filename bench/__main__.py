@@ -42,7 +42,7 @@ def main(
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
     backend: Annotated[list[str] | None, typer.Option(help="In place of auto. May be repeated.")] = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long each case's rounds go on.")] = 4,
-    random: Annotated[int, typer.Option(min=0, help="Draw this many shapes for the fixed cases.")] = 0,
+    random: Annotated[int, typer.Option(min=0, help="Draw this many shapes, in place of the cases.")] = 0,
     seed: Annotated[int, typer.Option(help="For --random.")] = 0,
     peers: Annotated[bool, typer.Option(help="Without them, only btrkernels is timed.")] = True,
     compile_loops: Annotated[bool, typer.Option(help="Add the compiled loop: minutes a case.")] = False,
@@ -54,24 +54,24 @@ def main(
 ) -> None:
     cases = _choose_cases(suites or list(SUITES), device, only, random, seed)
     options = Options(device, backend or ["auto"], seconds, peers, compile_loops)
-    machine = {
-        "device": machine_name(device),
-        "python": platform.python_version(),
-        "torch": torch.__version__,
-    }
-    rows = record.read_rows(json) if resume and json.exists() else []
+    setup = f"{machine_name(device)}, Python {platform.python_version()} and torch {torch.__version__}"
+    rows = []
+    if resume and json.exists():
+        if (earlier := record.read_setup(json)) != setup:
+            raise typer.BadParameter(f"{json} was measured with {earlier}, and this run has {setup}")
+        rows = record.read_rows(json)
     finished = {row.case for row in rows}
     for case in (case for case in cases if case.name not in finished):
         print(case.name, file=sys.stderr, flush=True)
         rows.append(race(case, options, lambda label: print(f"    {label}") if verbose else None))
-        record.write_rows(json, machine, rows)
+        record.write_rows(json, setup, rows)
         if device == "cuda" and rows[-1].failures and case is not cases[-1]:
             # A kernel's fault or a failed capture spoils the process, so a new one takes the other cases.
             sys.stdout.flush()
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], "--resume"])
     print(tables.table(rows))
     if random:
-        print(tables.summary(rows))
+        print(f"\n{tables.summary(rows)}")
     if failures := [failure for row in rows for failure in row.failures]:
         sys.exit("\n".join(["Failed:", *failures]))
 

@@ -49,7 +49,7 @@ def _prepare(shape: tuple[int, ...], dtype: torch.dtype, device: str, layout: st
         optimizer.zero_grad()
         with torch.autocast(device, torch.float16, enabled=dtype == torch.float16):
             loss = _loss(network(images), labels, weight, fused)
-        (loss * LOSS_SCALE * 64).backward()  # 2¹⁶, where `GradScaler` starts
+        (loss * LOSS_SCALE).backward()
         optimizer.step()
         assert projection.grad is not None
         return [loss.detach(), projection.grad]

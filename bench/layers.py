@@ -15,8 +15,8 @@ from . import meters
 from .case import FORMATS, Case, Contender, case_name, log_uniform
 
 MOST_COMPILED_SLICES = 500  # compiling unrolls the loop: minutes for these, far longer with X kernels
-WIDEST_DENSE_X = 128  # past it, five times the arithmetic cannot win
-WIDEST_UNHOISTED_X = 512  # past it, the loop's time goes to reading weights, which hoisting halves
+# Past this, a dense X kernel's weights take gigabytes, and on a CPU the unhoisted loop takes a minute a call.
+WIDE_CHANNELS = 512
 
 CPU_SHAPES = [
     ("SC", (1, 128, 36, 100), torch.float32),
@@ -80,9 +80,10 @@ class LayerCall:
         """Each loop's name, and its form for X sweeps."""
         if self.operator == "SC":
             return {"loop": "hoisted"}
-        widest = {"dense": WIDEST_DENSE_X, "gathered": WIDEST_UNHOISTED_X}
-        channels = self.shape[1]
-        return {f"{form} loop": form for form in X_FORMS if channels <= widest.get(form, channels)}
+        forms = list(X_FORMS)
+        if self.shape[1] > WIDE_CHANNELS:
+            forms = ["hoisted", "gathered"] if self.device == "cuda" else ["hoisted"]
+        return {f"{form} loop": form for form in forms}
 
     def case(self) -> Case:
         contenders = []

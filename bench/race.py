@@ -27,7 +27,8 @@ from .record import Row, Timing
 TOLERANCES = {torch.float32: (1e-4, 1e-2), torch.float16: (1e-2, 1e-1), torch.bfloat16: (5e-2, 2e-1)}
 FEWEST_ROUNDS = 3
 OUTRUN = 1.3  # a peer whose best round is this much slower than a like peer's median stops after those rounds
-LONG_CALL_SECONDS = 5  # on a CPU, a case with every eager peer's call this long has just one round
+LONG_CALL_SECONDS = 3
+WARM_UP_SECONDS = 0.3  # the most that a first eager call on a CPU spends on setting up
 
 
 class Options(NamedTuple):
@@ -113,6 +114,15 @@ def _outrun(timing: Timing, timings: list[Timing]) -> bool:
     return timing.role != "ours" and min(timing.samples) > OUTRUN * min(each.seconds for each in like)
 
 
+def _too_slow_to_repeat(timings: list[Timing], first_seconds: dict[str, float]) -> list[Timing]:
+    """Those whose first call is their only sample: all if it takes seconds, else the hopeless eager peers."""
+    eager = [timing for timing in timings if timing.role == "eager"]
+    best = min((first_seconds[timing.label] for timing in eager), default=0)
+    if best > LONG_CALL_SECONDS:
+        return [timing for timing in timings if timing.role != "compiled"]
+    return [timing for timing in eager if first_seconds[timing.label] > 2 * best + WARM_UP_SECONDS]
+
+
 def _time(runs: dict[str, Run], timings: list[Timing], options: Options) -> None:
     racing, deadline = dict(runs), time.perf_counter() + options.seconds
     by_label = {timing.label: timing for timing in timings}
@@ -123,7 +133,7 @@ def _time(runs: dict[str, Run], timings: list[Timing], options: Options) -> None
             for timing in timings:
                 if _outrun(timing, timings):
                     del racing[timing.label]
-        if count >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+        if not racing or (count >= FEWEST_ROUNDS and time.perf_counter() > deadline):
             return
 
 
@@ -153,15 +163,14 @@ def race(case: Case, options: Options, progress: Callable[[str], None] = lambda 
 
     row = Row(case.name, [timing for _, timing in entries])
     timings = [timing for timing in row.timings if not timing.failure]
-    eager = min((first_seconds[each.label] for each in timings if each.role == "eager"), default=0)
-    with _noting_failure(*timings):
-        if device == "cpu" and eager > LONG_CALL_SECONDS and all(each.role != "compiled" for each in timings):
-            for timing in timings:
-                timing.samples = [first_seconds[timing.label]]
-        else:
-            for timing in timings:  # the first call's memory included compiling and autotuning
-                _watched_call(runs[timing.label], timing, device)
-            _time(runs, timings, options)
+    for timing in _too_slow_to_repeat(timings, first_seconds) if device == "cpu" else []:
+        timing.samples = [first_seconds[timing.label]]
+        del runs[timing.label]
+    racing = [timing for timing in timings if timing.label in runs]
+    with _noting_failure(*racing):
+        for timing in racing:  # the first call's memory included compiling and autotuning
+            _watched_call(runs[timing.label], timing, device)
+        _time(runs, racing, options)
         if timings and case.seconds_at_limit:
             row.seconds_at_limit = case.seconds_at_limit()
     return row

@@ -87,12 +87,17 @@ class Row:
         return [SpeedUp(ours, peer) for ours in self.ours(backend, graphed)]
 
 
-def write_rows(path: Path, machine: dict[str, str], rows: Iterable[Row]) -> None:
+def write_rows(path: Path, setup: str, rows: Iterable[Row]) -> None:
     """Replaces the file in one step, so that a run that is cut short leaves a whole record."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.draft")
-    draft.write_text(json.dumps({"machine": machine, "rows": [asdict(row) for row in rows]}) + "\n")
+    draft.write_text(json.dumps({"setup": setup, "rows": [asdict(row) for row in rows]}) + "\n")
     draft.replace(path)
+
+
+def read_setup(path: Path) -> str:
+    """The device and the versions, in words."""
+    return json.loads(path.read_text())["setup"]
 
 
 def read_rows(path: Path) -> list[Row]:

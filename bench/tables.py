@@ -57,12 +57,14 @@ def _ratios(row: Row) -> list[float]:
 
 
 def summary(rows: list[Row]) -> str:
-    """The median and the worst speed-up of each pass, over both memory formats."""
+    """Each pass's speed-ups, over all cases and both memory formats."""
     lines = []
     for name in ("forward", "training"):
-        if ratios := [ratio for row in rows if row.case.endswith(name) for ratio in _ratios(row)]:
-            lines.append(f"{name}: median {statistics.median(ratios):.1f}×, worst {min(ratios):.1f}×")
-    return "; ".join(lines)
+        chosen = [row for row in rows if row.case.endswith(name)]
+        if ratios := [ratio for row in chosen for ratio in _ratios(row)]:
+            figures = (f"{choose(ratios):.1f}×" for choose in (min, statistics.median, max))
+            lines.append([name, str(len(chosen)), *figures])
+    return markdown(["pass", "cases", "worst", "median", "best"], lines)
 
 
 def draw_chart(rows: list[Row], path: Path) -> None:

@@ -26,7 +26,7 @@ def _show(result: stages.Result) -> None:
 
 
 def _rows(folder: Path) -> list[Row]:
-    return [row for path in sorted(folder.glob("bench-*.json")) for row in read_rows(path)]
+    return [row for path in sorted(folder.glob("bench*.json")) for row in read_rows(path)]
 
 
 def _joined_logs(results: list[stages.Result], folder: Path) -> str:
@@ -57,11 +57,14 @@ def main(
         folder.mkdir(parents=True, exist_ok=True)
 
     native, results, deadline = work / "native", [], time.monotonic()
-    for seconds, group in plan.phases(this, native, work / "sm70-path"):
+    passed: set[str] = set()
+    for seconds, group in plan.phases(this, native, work / "sm70-path", passed):
         chosen = [stage for stage in group if re.search(f"^build|{only}", stage.name)]
         deadline += seconds * patience  # so a phase inherits the time that earlier ones left
         for result in stages.run_together(chosen, deadline - time.monotonic(), work):
             results.append(result)
+            if result.status == "passed":
+                passed.add(result.name)
             _show(result)
         rows = _rows(native)
         verdicts = [targets.judge(target, rows) for target in targets.TARGETS]
@@ -76,7 +79,7 @@ def main(
         record.write_text(json.dumps(contents) + "\n")  # after each phase, in case of a cut
         record.with_suffix(".log").write_text(_joined_logs(results, work))
     print(f"\n{tables.table(rows)}\n\n{targets.table(verdicts)}")
-    failures = [result.name for result in results if result.status != "passed"]
+    failures = [result.name for result in results if result.name not in passed]
     print(f"\n{'Not passed: ' + ', '.join(failures) if failures else 'Every stage passed'}")
     print(f"Record: {record}\nLog: {record.with_suffix('.log')}")
     raise typer.Exit(bool(failures))

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ CUDA_TESTS = "tests/cuda_backend"
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 # Only our own kernels, whose mangled names hold "3btr".
 SANITIZER_OPTIONS = "--error-exitcode 1 --launch-timeout 120 --report-api-errors no --kernel-name kns=3btr"
+GPU_CASES = ["losses", "layers", "model", "--device=cuda"]  # in this order, the targets come first
 # Without a card, the benchmark's stages run one small random shape on the CPU.
 REHEARSED_CASES = ["layers", "--device=cpu", "--random=1", "--seed=44"]
 
@@ -45,7 +47,7 @@ def _builds(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
 def _bench(machine: Machine, name: str, folder: Path, backends: list[str], *options: str) -> Stage:
     if machine.rehearsal:
         backends = [{"cuda": "cpu", "triton": "torch"}.get(backend, backend) for backend in backends]
-    cases = REHEARSED_CASES if machine.rehearsal else ["--device=cuda"]
+    cases = REHEARSED_CASES if machine.rehearsal else GPU_CASES
     named = (f"--backend={backend}" for backend in backends)
     return Stage(
         name, [*PYTHON, "bench", *cases, *named, f"--json={name}.json", "--verbose", *options], folder
@@ -64,7 +66,7 @@ def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
         return Stage(name, [*PYTEST, "-m", marks, *arguments], folder, ONE_THREAD, expects)
 
     def sanitized(tool: str) -> Stage:
-        stage = tests(tool, CUDA_TESTS, marks="gpu and sanitize")
+        stage = tests(tool, CUDA_TESTS, "-k", "sanitize or every_path")
         # Without torch's cache, each tensor is an allocation of its own, with its own bounds.
         variables = {**stage.variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
@@ -79,24 +81,29 @@ def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
         *map(sanitized, SANITIZER_TOOLS[: 1 if machine.rehearsal else None]),
     ]
     if oldest:
-        selection = ["tests/ops", CUDA_TESTS, "-k", "cuda-on-gpu or sanitize"]
+        selection = ["tests/ops", CUDA_TESTS, "-k", "cuda-on-gpu or sanitize or every_path"]
         stages.append(tests("parity-sm70-path", *selection, folder=oldest))
     if machine.runs_triton:
         workers = f"--numprocesses={CORES // 3}"  # it compiles for nearly every test
         stages.append(tests("parity-triton", "tests/ops", "tests/triton_backend", "-k", "triton", workers))
-        # This fills Triton's cache for `bench-triton`. Peers stay out: they would autotune on a busy card.
+        # This fills Triton's cache for the benchmark. Peers stay out: they would autotune on a busy card.
         stages.append(_bench(machine, "compile-triton", native, ["triton"], "--no-peers", "--seconds=0"))
     return stages
 
 
-def phases(machine: Machine, native: Path, other: Path) -> list[Phase]:
-    """Their limits add up to 560 seconds. Triton is timed apart, where a hang costs no other figure."""
+def phases(machine: Machine, native: Path, other: Path, passed: Container[str]) -> Iterator[Phase]:
+    """Their limits add up to 560 seconds. `passed` holds the stages that have passed so far."""
+
+    def timed(seconds: int, name: str, *backends: str) -> Phase:
+        return Phase(seconds, [_bench(machine, name, native, list(backends), "--seconds=1")])
+
     oldest = other if float(machine.capability) >= 8 else None
-    return [
-        Phase(90, _builds(machine, native, oldest)),
-        Phase(160, _checks(machine, native, oldest)),
-        Phase(190, [_bench(machine, "bench-cuda", native, ["auto", "cuda"], "--seconds=1")]),
-        Phase(
-            120, [_bench(machine, "bench-triton", native, ["triton"], "--seconds=1")] * machine.runs_triton
-        ),
-    ]
+    yield Phase(90, _builds(machine, native, oldest))
+    yield Phase(160, _checks(machine, native, oldest))
+    if not machine.runs_triton:
+        yield timed(310, "bench", "auto", "cuda")
+    elif "selfcheck" in passed and "compile-triton" in passed:  # the slow peers then run only once
+        yield timed(310, "bench", "auto", "cuda", "triton")
+    else:  # so that a hang in one back end leaves the other's figures
+        yield timed(190, "bench-cuda", "auto", "cuda")
+        yield timed(120, "bench-triton", "triton")

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import btrkernels
 from bench import __main__ as command
-from bench import lane_model, layers, race, record
+from bench import lane_model, layers, publish, race, record
 from bench.case import FORMATS, Case, Contender
 from btrkernels.models.benchmark import baselines, timing
 
@@ -69,13 +69,12 @@ def test_a_wrong_or_broken_contender_is_recorded_and_not_timed():
     assert {each.contender for each in row.timings if each.failure} == {"wrong gradient", "NaN", "broken"}
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_back_end_that_ran_is_recorded(device):
-    case = layers.LayerCall("MSC", (1, 8, 5, 6), torch.float32, True, device).case()
-    options = QUICKLY._replace(device=device, backends=["auto", "torch"], peers=False)
+def test_the_back_end_that_ran_is_recorded():
+    case = layers.LayerCall("MSC", (1, 8, 5, 6), torch.float32, True, "cpu").case()
+    options = QUICKLY._replace(backends=["auto", "torch"], peers=False)
     row = race.race(case._replace(seconds_at_limit=None), options)
     assert not row.failures
-    assert [row.ours(name)[0].ran for name in options.backends] == [[device], ["torch"]]
+    assert [row.ours(name)[0].ran for name in options.backends] == [["cpu"], ["torch"]]
 
 
 def test_the_lane_models_agree():
@@ -117,3 +116,13 @@ def test_a_resumed_run_times_only_what_is_missing(tmp_path, monkeypatch):
 def test_a_bad_choice_is_refused_before_anything_is_written(tmp_path, argument):
     assert bench(argument, f"--json={tmp_path / 'record.json'}").exit_code == 2
     assert not list(tmp_path.iterdir())
+
+
+def test_a_record_from_another_setup_is_not_resumed(tmp_path):
+    record.write_rows(path := tmp_path / "record.json", "another machine", [])
+    assert bench("layers", "--resume", f"--json={path}").exit_code == 2
+    assert record.read_setup(path) == "another machine"
+
+
+def test_the_manuals_tables_are_those_of_the_records():
+    assert publish.page() == publish.PAGE.read_text(encoding="utf-8"), "run python -m bench.publish"

@@ -60,16 +60,18 @@ def test_a_stage_that_times_out_still_reports_its_failures(tmp_path, monkeypatch
     ("capability", "release", "builds"),
     [("7.0", "12.9", ["7.0"]), ("9.0", "12.9", ["9.0", "7.0+PTX"]), ("9.0", "13.0", ["9.0", "7.5+PTX"])],
 )
-def test_the_plan_for_a_card(capability, release, builds):
+@pytest.mark.parametrize("passed", [(), ("selfcheck", "compile-triton")])
+def test_the_plan_for_a_card(capability, release, builds, passed):
     card = machine.describe(True, "abc")._replace(
         rehearsal=False, capability=capability, nvcc=f"release {release}", triton="3.6"
     )
-    phases = plan.phases(card, Path("native"), Path("other"))
+    phases = list(plan.phases(card, Path("native"), Path("other"), passed))
     assert sum(phase.seconds for phase in phases) + stages.GRACE_SECONDS < 10 * 60 - 30
     assert [stage.variables["TORCH_CUDA_ARCH_LIST"] for stage in phases[0].stages] == builds
     timed = [word for phase in phases[2:] for stage in phase.stages for word in stage.command]
     assert "--backend=cuda" in timed
     assert ("--backend=triton" in timed) == (capability == "9.0")
+    assert len(phases[2:]) == (2 if capability == "9.0" and not passed else 1)
 
 
 def test_every_target_has_a_case_and_a_peer():
