@@ -124,8 +124,8 @@ def _too_slow_to_repeat(timings: list[Timing], first_seconds: dict[str, float]) 
 
 
 def _time(runs: dict[str, Run], timings: list[Timing], options: Options) -> None:
-    racing, deadline = dict(runs), time.perf_counter() + options.seconds
     by_label = {timing.label: timing for timing in timings}
+    racing, deadline = {label: runs[label] for label in by_label}, time.perf_counter() + options.seconds
     for count, seconds in enumerate(rounds(racing, options.device), 1):
         for label, sample in seconds.items():
             by_label[label].samples.append(float(f"{sample:.4g}"))
@@ -166,10 +166,11 @@ def race(case: Case, options: Options, progress: Callable[[str], None] = lambda 
     for timing in _too_slow_to_repeat(timings, first_seconds) if device == "cpu" else []:
         timing.samples = [first_seconds[timing.label]]
         del runs[timing.label]
-    racing = [timing for timing in timings if timing.label in runs]
-    with _noting_failure(*racing):
-        for timing in racing:  # the first call's memory included compiling and autotuning
+    for timing in (timing for timing in timings if timing.label in runs):
+        with _noting_failure(timing):  # again, since the first call's memory included compiling and tuning
             _watched_call(runs[timing.label], timing, device)
+    racing = [timing for timing in timings if timing.label in runs and not timing.failure]
+    with _noting_failure(*racing):
         _time(runs, racing, options)
         if timings and case.seconds_at_limit:
             row.seconds_at_limit = case.seconds_at_limit()

@@ -1,6 +1,9 @@
 """The benchmark's harness and peers. Nothing here depends on how long a call takes."""
 
+import os
+import sys
 from itertools import islice
+from unittest import mock
 
 import pytest
 import torch
@@ -126,3 +129,33 @@ def test_a_record_from_another_setup_is_not_resumed(tmp_path):
 
 def test_the_manuals_tables_are_those_of_the_records():
     assert publish.page() == publish.PAGE.read_text(encoding="utf-8"), "run python -m bench.publish"
+
+
+def test_after_a_failure_on_a_gpu_a_new_process_takes_the_rest(tmp_path, monkeypatch):
+    def fail(case, *_):
+        return record.Row(case.name, [record.Timing("fused", "ours", failure="illegal memory access")])
+
+    arguments = ["layers", "--random=1", "--device=cuda", f"--json={tmp_path / 'record.json'}"]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
+    monkeypatch.setattr(command, "race", fail)
+    monkeypatch.setattr(sys, "orig_argv", ["python", "-m", "bench", *arguments])
+    monkeypatch.setattr(os, "execv", execv := mock.Mock(side_effect=SystemExit))
+    bench(*arguments)
+    again = execv.call_args.args[1][3:]
+    result = bench(*again)
+    assert (execv.call_count, result.exit_code, result.output.count("illegal memory access")) == (1, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("first_seconds", "once"),
+    [((1, 0.01, 0.05), []), ((1, 1, 5), ["second"]), ((1, 4, 5), ["ours", "first", "second"])],
+)
+def test_only_hopeless_peers_and_very_long_calls_are_timed_once(first_seconds, once):
+    timings = [
+        record.Timing("ours", "ours"),
+        record.Timing("first", "eager"),
+        record.Timing("second", "eager"),
+    ]
+    seconds = {each.label: first for each, first in zip(timings, first_seconds, strict=True)}
+    assert [each.label for each in race._too_slow_to_repeat(timings, seconds)] == once
