@@ -24,6 +24,11 @@ struct Sweep {
 
     Index slices() const { return vertical ? height : width; }
     Index length() const { return vertical ? width : height; }
+    Sweep summed_directly() const {
+        Sweep direct = *this;
+        direct.transform = 0, direct.period = 1;
+        return direct;
+    }
 };
 
 // How a sweep is computed.
@@ -35,12 +40,14 @@ struct Plan {
 
 using MaskWord = std::uint16_t;
 
+// The sweep and its adjoint return the plan that they ran. The weight gradient returns how many taps it had
+// to sum again directly.
 struct Kernels {
     Plan (*plan)(const Sweep&);
-    void (*sweep)(const Sweep&, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask);
-    void (*sweep_adjoint)(const Sweep&, const float* grad, const float* weight, const MaskWord* mask, float* dx,
+    Plan (*sweep)(const Sweep&, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask);
+    Plan (*sweep_adjoint)(const Sweep&, const float* grad, const float* weight, const MaskWord* mask, float* dx,
                           float* dz);
-    void (*weight_gradient)(const Sweep&, const float* dz, const float* x, const float* y, float* dweight);
+    Index (*weight_gradient)(const Sweep&, const float* dz, const float* x, const float* y, float* dweight);
     void (*transpose)(const float* from, float* to, Index batch, Index rows, Index columns, int threads);
 };
 

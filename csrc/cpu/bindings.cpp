@@ -26,6 +26,8 @@ Sweep make_sweep(Index batch, Index channels, Index height, Index width, bool ve
     return sweep;
 }
 
+auto as_tuple(Plan plan) { return std::tuple(plan.transform, plan.period, plan.row_groups, plan.channel_groups); }
+
 // The builds that this processor can run, fastest first.
 py::dict instruction_sets() {
     py::dict sets;
@@ -50,27 +52,23 @@ PYBIND11_MODULE(_cpu, module) {
     const auto without_gil = py::call_guard<py::gil_scoped_release>();
     py::class_<Sweep>(module, "Sweep", py::module_local()).def(py::init(&make_sweep));
     py::class_<Kernels>(module, "Kernels", py::module_local())
-        .def("plan",
-             [](const Kernels& k, const Sweep& s) {
-                 const Plan plan = k.plan(s);
-                 return std::tuple(plan.transform, plan.period, plan.row_groups, plan.channel_groups);
-             })
+        .def("plan", [](const Kernels& k, const Sweep& s) { return as_tuple(k.plan(s)); })
         .def(
             "sweep",
             [](const Kernels& k, const Sweep& s, Address x, Address weight, Address bias, Address y, Address mask) {
-                k.sweep(s, at(x), at(weight), at(bias), at(y), at<MaskWord>(mask));
+                return as_tuple(k.sweep(s, at(x), at(weight), at(bias), at(y), at<MaskWord>(mask)));
             },
             without_gil)
         .def(
             "sweep_adjoint",
             [](const Kernels& k, const Sweep& s, Address grad, Address weight, Address mask, Address dx, Address dz) {
-                k.sweep_adjoint(s, at(grad), at(weight), at<MaskWord>(mask), at(dx), at(dz));
+                return as_tuple(k.sweep_adjoint(s, at(grad), at(weight), at<MaskWord>(mask), at(dx), at(dz)));
             },
             without_gil)
         .def(
             "weight_gradient",
             [](const Kernels& k, const Sweep& s, Address dz, Address x, Address y, Address dweight) {
-                k.weight_gradient(s, at(dz), at(x), at(y), at(dweight));
+                return k.weight_gradient(s, at(dz), at(x), at(y), at(dweight));
             },
             without_gil)
         .def(

@@ -1,62 +1,51 @@
-// The messages that places receive, Σ W_t · (what tap t reads), as matrix products on gathered rows.
-//
-// A sender hands each result to receive(place, count, vector, messages), for `count` consecutive positions. For
-// any one place, the vectors arrive in ascending order.
+// The messages of any kernel, from the products that its schedule lists.
 #pragma once
 
-#include "gemm.h"
-#include "plan.h"
-#include "weights.h"
+#include "rounding.h"
 
 namespace btr::BTR_ISA {
 
-// What the threads of one sweep share.
-struct Convolution {
-    const Sweep& sweep;
-    const Sources& sources;
-    const Weights& weights;
-    const Schedule& schedule;
-};
-
-// Some of a thread's tiles in one slice, which one pass over the weights serves.
-struct Pass {
-    const Place* places;
-    Index tiles;
-    Index offset;  // of the first among the thread's tiles
-    Index step;    // how many slices have been updated
-};
-
-class Multiplier {
-    static constexpr Index kDepthVectors = 256 / kLanes;  // channels per product, so that it stays in cache
+// The loudness of all that a stretch of positions reads. It scans each slice once, as the taps first reach it.
+class RecentLoudness {
+    struct Lags {
+        Index newest, oldest;
+    };
 
     const Convolution& conv_;
-    Index stride_;
-    Buffer gathered_;
+    std::vector<Lags> lags_;  // for the output and for the input, where they are read
+    Index reach_ = 0, depth_ = 1;
+    std::vector<float> history_;  // [the stretch's first tile][step % depth]
 
    public:
-    Multiplier(const Convolution& conv, Index rows)
-        : conv_(conv), stride_(rows | 1), gathered_(std::min(kDepthVectors, conv.weights.vectors()) * stride_) {}
-
-    // Writes the sum of `terms` at each place of the segments to `out`, or adds it.
-    void apply(const std::vector<Term>& terms, const Segment* segments, Index count, Panel out, bool accumulate) {
-        const Weights& weights = conv_.weights;
-        for (const Term& term : terms) {
-            for_each_piece({0, weights.vectors()}, kDepthVectors, [&](Range read) {
-                const Index first = read.begin * kLanes, depth = std::min(out.channels, read.end * kLanes) - first;
-                const Index rows = gather(conv_.sources.of(term.reads[0].tap), term.reads, segments, count,
-                                          {gathered_.get(), stride_, read, out.channels});
-                const Product product{gathered_.get(),
-                                      stride_,
-                                      weights.tap(out.vectors.begin, term.matrix) + first,
-                                      weights.tap_stride(),
-                                      out.to,
-                                      out.stride,
-                                      depth,
-                                      accumulate};
-                sum_over_channels<Real>(product, rows, out.vectors.size(), depth);
-                accumulate = true;
-            });
+    RecentLoudness(const Convolution& conv, Index tiles) : conv_(conv) {
+        for (bool causal : {true, false}) {
+            std::optional<Lags> lags;
+            for (const Term& term : conv.direct_terms) {
+                const auto [lag, shift] = term.reads[0].tap;
+                if ((lag >= 1) != causal) continue;
+                lags = lags ? Lags{std::min(lags->newest, lag), std::max(lags->oldest, lag)} : Lags{lag, lag};
+                reach_ = std::max(reach_, std::abs(shift));
+                depth_ = std::max(depth_, lags->oldest - lags->newest + 1);
+            }
+            if (lags) lags_.push_back(*lags);
         }
+        history_.resize(tiles * depth_);
+    }
+
+    // Call it for the same stretches at every step.
+    float advance(Segment stretch, Index tile, Index step) {
+        Loudness loudness(conv_.sweep.channels);
+        for (const auto [newest, oldest] : lags_) {
+            for (Index lag = newest; lag <= (step ? newest : oldest); ++lag) {
+                for_each_piece({-reach_, stretch.count + reach_}, kLargestTransform, [&](Range shifts) {
+                    const Tap first{lag, shifts.begin};
+                    loudness.add(Window(conv_.sources.of(first), stretch.first, first, int(shifts.size())));
+                });
+            }
+        }
+        float* recent = history_.data() + tile * depth_;
+        recent[step % depth_] = loudness.value();
+        return *std::max_element(recent, recent + depth_);
     }
 };
 
@@ -68,6 +57,8 @@ class DirectMessages {
     Buffer shared_;   // [vector][row]: one group's sum
     Buffer pending_;  // [step % period][vector][tile]: the messages so far, of this slice and the next few
     std::vector<Segment> segments_, extended_;
+    RecentLoudness loudness_;
+    RoundingCheck check_;
 
     Vec* pending(const Pass& pass, Index delay) const {
         return pending_.get() + (pass.step + delay) % period_ * written_.size() * pending_stride_ +
@@ -90,6 +81,17 @@ class DirectMessages {
         }
     }
 
+    template <class Receiver>
+    void deliver(Segment stretch, const Pass& pass, Index row, const Receiver& receive) {
+        const float loudness = period_ > 1 ? loudness_.advance(stretch, pass.offset + row, pass.step) : 0;
+        for_each_piece(written_, Block::kMostVectors, [&](Range vectors) {
+            Vec* messages = pending(pass, 0) + (vectors.begin - written_.begin) * pending_stride_ + row;
+            const Block block{stretch.first, stretch.count, vectors, messages, pending_stride_};
+            if (period_ > 1) check_.correct(block, loudness, receive);
+            for (Index v = vectors.begin; v < vectors.end; ++v) receive(stretch.first, stretch.count, v, block.of(v));
+        });
+    }
+
    public:
     // The thread owns `tiles` places of each slice, and sends to at most `capacity` at a time.
     DirectMessages(const Convolution& conv, Plan plan, Index tiles, Index capacity, Range written)
@@ -102,7 +104,9 @@ class DirectMessages {
           shared_(written.size() * shared_stride_),
           pending_(period_ * written.size() * pending_stride_),
           segments_(capacity),
-          extended_(capacity) {}
+          extended_(capacity),
+          loudness_(conv, period_ > 1 ? tiles : 0),
+          check_(conv, std::min(conv.sweep.channels, kChannelsPerProduct)) {}
 
     template <class Receiver>
     void send(const Pass& pass, const Receiver& receive) {
@@ -121,12 +125,11 @@ class DirectMessages {
                                   {messages, pending_stride_, written_, conv_.sweep.channels}, true);
             }
         }
-        for (Index i = 0; i < segments; messages += segments_[i++].count) {
-            for_each_piece({0, segments_[i].count}, 16, [&](Range piece) {
-                Place place = segments_[i].first;
-                place.position += piece.begin;
-                for (Index v = 0; v < written_.size(); ++v)
-                    receive(place, piece.size(), written_.begin + v, messages + v * pending_stride_ + piece.begin);
+        for (Index i = 0, row = 0; i < segments; row += segments_[i++].count) {
+            for_each_piece({0, segments_[i].count}, period_ > 1 ? Block::kMostPositions : 16, [&](Range piece) {
+                Segment stretch{segments_[i].first, piece.size()};
+                stretch.first.position += piece.begin;
+                deliver(stretch, pass, row + piece.begin, receive);
             });
         }
     }

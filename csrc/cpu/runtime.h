@@ -4,7 +4,9 @@
 #include <atomic>
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <new>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -107,7 +109,7 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Inde
 }
 
 // Uninitialised vectors. Allocate them outside parallel regions, which cannot pass an exception on.
-// Each thread keeps a bounded number of bytes for its next call, since fresh pages cost a tenth of a sweep.
+// The process keeps a bounded number of bytes for later calls, since fresh pages cost a tenth of a sweep.
 class Buffer {
     struct Block {
         std::unique_ptr<Vec[]> data;
@@ -119,22 +121,36 @@ class Buffer {
     static constexpr Index kKept = (64 << 20) / sizeof(Vec);
 #endif
     static constexpr Index kWorthKeeping = (64 << 10) / sizeof(Vec);
-    static std::vector<Block>& spares() {
-        static thread_local std::vector<Block> oldest_first;
-        return oldest_first;
+    // Nobody waits for the lock: a forked process could inherit it held.
+    struct Spares {
+        std::mutex lock;
+        std::vector<Block> oldest_first;
+    };
+    static Spares& spares() {
+        static Spares& shared = *new Spares;  // outlives threads that are still running at exit
+        return shared;
+    }
+
+    static std::optional<Block> take_spare(Index count) {
+        const std::unique_lock held(spares().lock, std::try_to_lock);
+        if (!held) return {};
+        auto& kept = spares().oldest_first;
+        const auto fits = [count](const Block& block) {
+            return count <= block.count && block.count <= count + count / 2;
+        };
+        const auto spare = std::find_if(kept.begin(), kept.end(), fits);
+        if (spare == kept.end()) return {};
+        Block block = std::move(*spare);
+        kept.erase(spare);
+        return block;
     }
 
     Block block_;
 
    public:
     explicit Buffer(Index count) {
-        auto& kept = spares();
-        const auto fits = [count](const Block& block) {
-            return count <= block.count && block.count <= count + count / 2;
-        };
-        if (const auto spare = std::find_if(kept.begin(), kept.end(), fits); spare != kept.end()) {
+        if (auto spare = take_spare(count)) {
             block_ = std::move(*spare);
-            kept.erase(spare);
         } else {
             block_ = {std::unique_ptr<Vec[]>(new Vec[count]), count};
             prefer_huge_pages(get(), count * sizeof(Vec));
@@ -143,7 +159,9 @@ class Buffer {
     Buffer(Buffer&&) = default;
     ~Buffer() {
         if (!block_.data || block_.count < kWorthKeeping || block_.count > kKept) return;
-        auto& kept = spares();
+        const std::unique_lock held(spares().lock, std::try_to_lock);
+        if (!held) return;
+        auto& kept = spares().oldest_first;
         Index total = block_.count;
         for (const Block& block : kept) total += block.count;
         for (; total > kKept; kept.erase(kept.begin())) total -= kept.front().count;

@@ -131,6 +131,15 @@ class Schedule {
     }
 };
 
+// One product for each tap. With `causal`, only for those that read the output, or only for the others.
+inline std::vector<Term> direct_terms(const std::vector<Tap>& taps, std::optional<bool> causal = {}) {
+    std::vector<Term> terms;
+    for (std::size_t t = 0; t < taps.size(); ++t) {
+        if (!causal || (taps[t].lag >= 1) == *causal) terms.push_back({Index(t), {{taps[t], 1}}});
+    }
+    return terms;
+}
+
 // `segment`, and the places beside it whose shared products serve it.
 inline Segment with_halo(Segment segment, const Group& group) {
     if (group.slope > 0) segment.first.position -= group.reach();

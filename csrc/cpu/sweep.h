@@ -1,6 +1,7 @@
 // The recurrence, forward and in reverse. The two differ only in what a place does with its message.
 #pragma once
 
+#include "direct.h"
 #include "spectral.h"
 
 namespace btr::BTR_ISA {
@@ -63,10 +64,8 @@ inline Weights packed_weights(const float* raw, const Sweep& s, bool adjoint, Pl
     return weights;
 }
 
-// Judged by the first channel. Such weights make messages that are exactly zero, which shared products would round.
-inline bool mostly_zero(const float* weight, const Sweep& s) {
-    const Index count = s.channels * Index(s.taps.size());
-    return 2 * std::count(weight, weight + count, 0.f) > count;
+inline Plan plan_for_weights(const Sweep& s, const float* weight) {
+    return plan_recurrence(may_sum_exactly(weight, s) ? s.summed_directly() : s);
 }
 
 inline Index map_bytes(const Sweep& s) { return s.batch * s.channels * s.height * s.width * Index(sizeof(float)); }
@@ -155,18 +154,18 @@ struct Add {
     void skip(Place, Index, Index) const {}
 };
 
-inline void sweep(const Sweep& s, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask) {
+inline Plan sweep(const Sweep& s, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask) {
     prefer_huge_pages(y, map_bytes(s));
-    Plan plan = plan_recurrence(s);
-    if (mostly_zero(weight, s)) plan.period = 1;
+    const Plan plan = plan_for_weights(s, weight);
     const Schedule schedule(s.taps, plan.period);
     const Weights weights = packed_weights(weight, s, false, plan, schedule);
     const Sources sources{{y, s}, {x, s}};
     const Activate activate{{x, s}, {y, s}, {mask, s, ceil_div(s.channels, kMaskBits)}, bias, s.channels};
-    visit_slices({s, sources, weights, schedule}, plan, {1, s.slices() - s.skip_last}, activate);
+    visit_slices({s, sources, weights, schedule, direct_terms(s.taps)}, plan, {1, s.slices() - s.skip_last}, activate);
+    return plan;
 }
 
-inline void sweep_adjoint(const Sweep& forward, const float* grad, const float* weight, const MaskWord* mask, float* dx,
+inline Plan sweep_adjoint(const Sweep& forward, const float* grad, const float* weight, const MaskWord* mask, float* dx,
                           float* dz) {
     Sweep s = forward;  // the same lags, travelling the other way, with the stencil mirrored along the slice
     s.reverse = !s.reverse;
@@ -174,14 +173,16 @@ inline void sweep_adjoint(const Sweep& forward, const float* grad, const float* 
     for (Tap& tap : s.taps) tap.shift = -tap.shift;
 
     for (float* output : {dx, dz}) prefer_huge_pages(output, map_bytes(s));
-    const Plan plan = plan_recurrence(s);
+    const Plan plan = plan_for_weights(s, weight);
     const Schedule schedule(s.taps, plan.period), hoisted = schedule.only(false);
     const Weights weights = packed_weights(weight, s, true, plan, schedule);
     const Sources sources{{dz, s}, {dz, s}};
     const Gate gate{{grad, s}, {mask, s, ceil_div(s.channels, kMaskBits)}, {dx, s}, {dz, s}, s.channels};
-    visit_slices({s, sources, weights, schedule.only(true)}, plan, {1, s.slices()}, gate);
+    visit_slices({s, sources, weights, schedule.only(true), direct_terms(s.taps, true)}, plan, {1, s.slices()}, gate);
     if (!hoisted.phases[0].empty())
-        visit_slices({s, sources, weights, hoisted}, plan, {0, s.slices()}, Add{{dx, s}, s.channels});
+        visit_slices({s, sources, weights, hoisted, direct_terms(s.taps, false)}, plan, {0, s.slices()},
+                     Add{{dx, s}, s.channels});
+    return plan;
 }
 
 }  // namespace btr::BTR_ISA

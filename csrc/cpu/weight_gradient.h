@@ -1,5 +1,11 @@
 // dW_t = Σ dz ⊗ (what tap t reads): one product over all places, per tap or per frequency.
+//
+// The fast methods get each value as a difference of larger sums, so its error follows the largest of those. A
+// value below 2^-10 of that sum has lost ten bits, or is the rounding of an exact zero. By chance that is one value
+// in 600. Where it is over a sixteenth of a tap's, or a value is not finite, the tap is summed again directly.
 #pragma once
+
+#include <cfloat>
 
 #include "gemm.h"
 #include "plan.h"
@@ -8,6 +14,20 @@ namespace btr::BTR_ISA {
 
 class WeightGradient {
     static constexpr Index kMostTiles = 160;
+    static constexpr float kCancelled = 0x1p-10f;
+    static constexpr Index kMostlyCancelled = 16;
+
+    // Of one tap's values.
+    struct Census {
+        Index rounded = 0, cancelled = 0;  // the first leaves out those whose sums were all zero
+        bool finite = true;
+
+        BTR_INLINE void add(Vec values, Ints largest_sum) {
+            rounded += __builtin_popcount(to_bits(largest_sum != 0));
+            cancelled += __builtin_popcount(to_bits(abs(values) < Vec(largest_sum) * kCancelled));
+            finite &= !to_bits(magnitude(values) > magnitude(splat(FLT_MAX)));
+        }
+    };
 
     struct Worker {
         Range tiles, vectors;
@@ -23,6 +43,7 @@ class WeightGradient {
     Tiling tiling_;
     Schedule schedule_;
     std::vector<std::vector<std::vector<Read>>> served_;  // [phase][group]: where the gradient of a group's sum lies
+    std::vector<std::vector<Index>> shared_planes_;       // [tap]: the sums of taps that it is in
     Index blocks_;                                        // of `period` updated slices, in each image
     Index capacity_, stride_, vectors_, padded_, planes_;
     Buffer sums_;  // [row group][written vector], then [tap][read channel] or [pair][read channel][2]
@@ -112,7 +133,7 @@ class WeightGradient {
     }
 
     // Adds up the row groups, and writes (written channel, read channel, tap).
-    void unpack(Index v, float* dweight) const {
+    void unpack(Index v, float* dweight, Census* census) const {
         const Index taps = Index(s_.taps.size()), parts = plan_.transform ? 2 : 1;
         Vec* sums = sums_.get() + v * vector_stride();
         for (int group = 1; group < plan_.row_groups; ++group) {
@@ -121,16 +142,29 @@ class WeightGradient {
                 for (Index i = 0; i < s_.channels * parts; ++i) to[i] += to[i + group * group_stride()];
             }
         }
-        for (std::size_t i = 0; i < schedule_.sums.size(); ++i) {
-            for (Index t : schedule_.sums[i]) {
-                for (Index c = 0; c < s_.channels; ++c) sums[t * padded_ + c] += sums[(taps + Index(i)) * padded_ + c];
+        for (Index t = 0; t < taps && plan_.period > 1; ++t) {
+            Census own;
+            for (Index c = 0; c < s_.channels; ++c) {
+                Vec& value = sums[t * padded_ + c];
+                Ints largest = magnitude(value);
+                for (Index plane : shared_planes_[t]) {
+                    value += sums[plane * padded_ + c];
+                    largest = max(largest, magnitude(sums[plane * padded_ + c]));
+                }
+                own.add(value, largest);
             }
+            census[t] = own;
         }
         Vec signal[kLargestTransform];
         for (Index c = 0; c < s_.channels; ++c) {
             if (plan_.transform) {
                 dft_.inverse(sums + 2 * c, 2 * padded_, signal);
-                for (Index t = 0; t < taps; ++t) signal[t] /= float(plan_.transform);
+                Ints largest{};  // of every lag, the kernel's or not
+                for (int lag = 0; lag < plan_.transform; ++lag) largest = max(largest, magnitude(signal[lag]));
+                for (Index t = 0; t < taps; ++t) {
+                    census[t].add(signal[t], largest);
+                    signal[t] /= float(plan_.transform);
+                }
             }
             const Vec* by_tap = plan_.transform ? signal : sums + c;
             const Index stride = plan_.transform ? 1 : padded_;
@@ -152,6 +186,7 @@ class WeightGradient {
           dft_(dft_of_size(plan_.transform)),
           tiling_(s, plan_.transform),
           schedule_(s.taps, plan_.period),
+          shared_planes_(s.taps.size()),
           blocks_(ceil_div(s.slices() - 1 - s.skip_last, plan_.period)),
           capacity_(s.channels <= 256 ? 64
                     : plan_.transform ? 96
@@ -161,6 +196,9 @@ class WeightGradient {
           padded_(vectors_ * kLanes + 1),
           planes_(plan_.transform ? plan_.transform : Index(s.taps.size() + schedule_.sums.size())),
           sums_(plan_.row_groups * group_stride()) {
+        for (std::size_t i = 0; i < schedule_.sums.size(); ++i) {
+            for (Index t : schedule_.sums[i]) shared_planes_[t].push_back(Index(s.taps.size() + i));
+        }
         for (const auto& groups : schedule_.phases) {
             served_.emplace_back();
             for (const Group& group : groups) {
@@ -170,7 +208,8 @@ class WeightGradient {
         }
     }
 
-    void write(float* dweight) const {
+    // Returns the taps that must be summed again.
+    std::vector<Index> write(float* dweight) const {
         const Index tiles = s_.batch * blocks_ * tiling_.per_slice, pairs = plan_.transform / 2;
         std::vector<Worker> workers;
         for (int rows = 0; rows < plan_.row_groups; ++rows) {
@@ -182,18 +221,43 @@ class WeightGradient {
                                    sums_.get() + rows * group_stride() + own.begin * vector_stride()});
             }
         }
+        const Index taps = Index(s_.taps.size());
+        std::vector<Census> census(vectors_ * taps);
         in_parallel(s_.threads, Index(workers.size()), [&](Team team) {
             const Range own = team.share_of(Index(workers.size())), vectors = team.share_of(vectors_);
             for (Index w = own.begin; w < own.end; ++w) accumulate(workers[w]);
             team.wait();
-            for (Index v = vectors.begin; v < vectors.end; ++v) unpack(v, dweight);
+            for (Index v = vectors.begin; v < vectors.end; ++v) unpack(v, dweight, &census[v * taps]);
         });
+        std::vector<Index> doubtful;
+        for (Index t = 0; t < taps; ++t) {
+            Census all;
+            for (Index v = 0; v < vectors_; ++v) {
+                const Census& part = census[v * taps + t];
+                all = {all.rounded + part.rounded, all.cancelled + part.cancelled, all.finite && part.finite};
+            }
+            if (!all.finite || all.cancelled * kMostlyCancelled > all.rounded) doubtful.push_back(t);
+        }
+        return doubtful;
     }
 };
 
-inline void weight_gradient(const Sweep& s, const float* dz, const float* x, const float* y, float* dweight) {
-    prefer_huge_pages(dweight, s.channels * s.channels * Index(s.taps.size() * sizeof(float)));
-    WeightGradient(s, dz, x, y).write(dweight);
+inline Index weight_gradient(const Sweep& s, const float* dz, const float* x, const float* y, float* dweight) {
+    const Index pairs = s.channels * s.channels, taps = Index(s.taps.size());
+    prefer_huge_pages(dweight, pairs * taps * Index(sizeof(float)));
+    const std::vector<Index> doubtful = WeightGradient(s, dz, x, y).write(dweight);
+    const Index count = Index(doubtful.size());
+    if (!count) return 0;
+
+    Sweep part = s.summed_directly();
+    part.taps.clear();
+    for (Index t : doubtful) part.taps.push_back(s.taps[t]);
+    std::vector<float> direct(pairs * count);
+    WeightGradient(part, dz, x, y).write(direct.data());
+    for (Index pair = 0; pair < pairs; ++pair) {
+        for (Index i = 0; i < count; ++i) dweight[pair * taps + doubtful[i]] = direct[pair * count + i];
+    }
+    return count;
 }
 
 }  // namespace btr::BTR_ISA

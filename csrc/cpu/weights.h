@@ -1,6 +1,8 @@
 // A sweep's weights in the layouts that the products read. They are packed on every call, so never stale.
 #pragma once
 
+#include <cmath>
+
 #include "schedule.h"
 
 namespace btr::BTR_ISA {
@@ -11,7 +13,7 @@ class Weights {
     bool adjoint_;
     int transform_;
     const Schedule& schedule_;
-    Buffer by_tap_, by_frequency_;
+    Buffer by_tap_, by_frequency_, norms_;
 
    public:
     // The adjoint's matrices are transposed, and its taps are in reverse order.
@@ -23,7 +25,8 @@ class Weights {
           transform_(transform),
           schedule_(schedule),
           by_tap_(vectors() * tap_stride()),
-          by_frequency_(vectors() * frequency_stride()) {}
+          by_frequency_(vectors() * frequency_stride()),
+          norms_(vectors()) {}
 
     Index vectors() const { return ceil_div(channels_, kLanes); }
 
@@ -37,6 +40,12 @@ class Weights {
         return by_frequency_.get() + v * frequency_stride() + pair * 2 * channels_;
     }
 
+    // The 2-norm of each written channel's weights.
+    Vec norm(Index v) const { return norms_.get()[v]; }
+
+    // Forward only: (read channel, tap).
+    const float* of_channel(Index written) const { return raw_ + written * channels_ * taps_; }
+
     void pack(Range written) {
         const Index lane_stride = adjoint_ ? taps_ : channels_ * taps_,
                     read_stride = adjoint_ ? channels_ * taps_ : taps_;
@@ -44,6 +53,7 @@ class Weights {
         const Dft dft = dft_of_size(transform_);
         Vec signal[kLargestTransform] = {};
         for (Index v = written.begin; v < written.end; ++v) {
+            Vec squares{};
             for (Index c = 0; c < channels_; ++c) {
                 const float* from = raw_ + v * kLanes * lane_stride + c * read_stride;
                 for (Index t = 0; t < taps_; t += kLanes) {
@@ -51,6 +61,9 @@ class Weights {
                     transpose(from + t, lane_stride, lanes_of(v, channels_), lanes_of(t / kLanes, taps_), to, tap_step,
                               kLanes);
                 }
+                Vec channel_squares{};
+                for (Index t = 0; t < taps_; ++t) channel_squares += tap(v, t)[c] * tap(v, t)[c];
+                squares += channel_squares;
                 for (std::size_t i = 0; i < schedule_.sums.size(); ++i) {
                     Vec sum{};
                     for (Index t : schedule_.sums[i]) sum += tap(v, t)[c];
@@ -60,6 +73,7 @@ class Weights {
                 for (Index t = 0; t < taps_; ++t) signal[t] = tap(v, t)[c] / float(transform_);
                 dft.forward(signal, frequency(v, 0) + 2 * c, 2 * channels_);
             }
+            for (int lane = 0; lane < kLanes; ++lane) norms_.get()[v][lane] = std::sqrt(squares[lane]);
         }
     }
 

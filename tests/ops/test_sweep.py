@@ -71,15 +71,15 @@ def test_degenerate_shapes(backend, shape, kernel):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_16_bit_types_are_as_accurate_as_eager(backend, dtype, kernel):
     parity.skip_unless_served(backend, "sweep", dtype)
-    case = [t.to(dtype) for t in sweep_case((2, 24, 6, 20), 5, kernel, bias=True)]
+    x, weight, bias, upstream = sweep_case((2, 24, 6, 20), 5, kernel, bias=True)
+    # One ReLU that flips by chance would outweigh all the rounding, so the bias keeps each well open or shut.
+    case = [t.to(dtype) for t in (x, weight / 2, 4 * bias.sign(), upstream)]
     want = parity.oracle_sweep(case, "down", kernel=kernel)
     got = run_sweep(btrkernels.sweep, case, "down", backend.device, dtype, kernel=kernel)
     eager = run_sweep(reference.sweep, case, "down", backend.device, dtype, kernel=kernel)
     assert all(t.dtype == dtype for t in got)
-    assert error(got[0], want[0]) < 2 * error(eager[0], want[0])
-    # Which ReLUs flip is chance, and one flip is 2% of a map this small.
-    for ours, theirs, exact in zip(got[1:], eager[1:], want[1:], strict=True):
-        assert error(ours, exact) < 2 * error(theirs, exact) + 0.03
+    for ours, theirs, exact in zip(got, eager, want, strict=True):
+        assert error(ours, exact) < min(2 * error(theirs, exact), torch.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("kernel", ["line", "x"])

@@ -41,8 +41,9 @@ class CpuSweeps(Backend):
         names = "transform", "period", "row_groups", "channel_groups"
         return dict(zip(names, self.kernels.plan(self._geometry(shape, stencil)), strict=True))
 
-    def _run(self, kernel: Any, stencil: Stencil, first: Tensor, *others: Tensor | None) -> None:
-        kernel(self._geometry(first.shape, stencil), first.data_ptr(), *map(_address, others))
+    def _run(self, kernel: Any, stencil: Stencil, first: Tensor, *others: Tensor | None) -> Any:
+        """Returns the kernel's account of its method: see csrc/cpu/api.h."""
+        return kernel(self._geometry(first.shape, stencil), first.data_ptr(), *map(_address, others))
 
     def sweep(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil
