@@ -7,18 +7,19 @@ BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(wildcard csrc/*/*)
 .PHONY: demo test lint sanitize bench gpu-report
 
 demo: .venv/.base
-	$(BIN)/btrkernels demo --out demo
+	$(BIN)/btrkernels demo --out demo --overwrite
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-# mypy gets the source as it is installed, with models/ inside the package.
+# mypy and import-linter get the source as it is installed, with models/ inside the package.
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
-	cp -Rp btrkernels bench build/typed && cp -Rp models build/typed/btrkernels
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache btrkernels bench
+	cp -Rp btrkernels bench _btrkernels_command.py pyproject.toml build/typed && cp -Rp models build/typed/btrkernels
+	cd build/typed && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache .
+	cd build/typed && ../../$(BIN)/lint-imports --no-cache
 
 # The operators' tests on a copy of the package whose CPU kernels are built with AddressSanitizer. Needs GCC.
 sanitize: .venv/.dev

@@ -51,6 +51,7 @@ setup(
         "btrkernels.models",
         *(f"btrkernels.models.{name}" for name in find_packages("models")),
     ],
+    py_modules=["_btrkernels_command"],
     package_dir={"btrkernels": "btrkernels", "btrkernels.models": "models"},
     package_data={"": ["py.typed", "*.pyi", "**/*.toml", "**/*.safetensors"]},
     include_package_data=False,

@@ -12,8 +12,8 @@ import typer
 from scipy.ndimage import maximum_filter
 
 from btrkernels.models import Detector, track
-from btrkernels.models.btr.paper import COLUMNS, PAPER_SETS, ROWS, PaperRecords
-from btrkernels.models.btr.wide import simulate_scene
+from btrkernels.models.simulate.paper import COLUMNS, PAPER_SETS, ROWS, PaperRecords
+from btrkernels.models.simulate.wide import simulate_scene
 from btrkernels.models.tracking.detection import SHIPPED_WEIGHTS
 from btrkernels.models.tracking.tracks import Tracks
 

@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from btrkernels.models.btr.paper import COLUMNS, Case, Window, render
+from btrkernels.models.simulate.paper import COLUMNS, Case, Window, render
 
 _BLOCK = 600  # rows
 

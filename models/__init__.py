@@ -6,15 +6,16 @@ from typing import Any
 from .extras import install_advice
 
 _EXPORTS = {
-    "Data": "training.data",
+    "Data": "data.dataset",
     "DeepLabV3Plus": "networks.deeplab",
+    "Detections": "io.records.detections",
     "Detector": "tracking.detection",
-    "Segmenter": "sidescan.segmenter",
+    "Segmenter": "inference.segmenter",
     "UNet": "networks.unet",
     "evaluate": "training.evaluation",
-    "load_checkpoint": "training.checkpoint",
+    "load_checkpoint": "networks.checkpoint",
     "load_recipe": "training.recipe",
-    "read_record": "tracking.reading",
+    "read_record": "io.records.reading",
     "track": "tracking.pipeline",
     "train": "training.loop",
 }

@@ -1,5 +1,6 @@
 """The `btrkernels` command."""
 
+import io
 import sys
 
 import typer
@@ -30,6 +31,8 @@ app.add_typer(simulate, name="simulate")
 
 def main() -> None:
     """Run a command. What the user can put right is reported in one line, with exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in no encoding
     try:
         app(prog_name="btrkernels")
     except ModuleNotFoundError as error:
@@ -37,7 +40,7 @@ def main() -> None:
             raise
         sys.exit(f"error: {advice}")
     except (ValueError, OSError, FloatingPointError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {' '.join(str(error).splitlines())}")
 
 
 if __name__ == "__main__":

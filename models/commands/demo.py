@@ -5,9 +5,12 @@ from typing import Annotated
 
 import typer
 
+from .options import Overwrite
+
 
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the record and its tracks.")] = Path("demo"),
+    overwrite: Overwrite = False,
 ) -> None:
     """Race the fused kernels against plain PyTorch, then track a simulated record."""
     import rich
@@ -16,8 +19,10 @@ def demo(
 
     from ..benchmark.demo import compare
     from ..benchmark.timing import machine_name
-    from ..tracking.demo import track_simulated
+    from ..io.output import check_outputs
+    from ..tracking.demo import demo_files, track_simulated
 
+    check_outputs(demo_files(out), overwrite=overwrite)
     out.mkdir(parents=True, exist_ok=True)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     table = Table(
@@ -34,5 +39,5 @@ def demo(
             result.name, *times, f"{result.plain_seconds / result.fused_seconds:.1f}×", f"{result.error:.0e}"
         )
     rich.print(table)
-    tracks, files = track_simulated(out)
+    tracks, files = track_simulated(out, overwrite)
     print(f"Found {tracks.count_text} in a simulated record. See {files[-1]}")

@@ -6,18 +6,22 @@ from typing import Annotated
 
 import typer
 
+from .options import Classes, Images, Levels, Masks, Nodata, Run
+
 
 def evaluate(
-    run: Annotated[Path, typer.Argument(help="A run's folder, or a checkpoint.")],
+    run: Run,
     data: Annotated[
         Path | None, typer.Option(help="A folder that holds images/ and masks/. Default: the run's test set.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Score only this many images.")] = None,
-    classes: Annotated[
-        str | None, typer.Option(help="Mask values by class, if they differ from the training folder's.")
-    ] = None,
+    images: Images = None,
+    masks: Masks = None,
+    classes: Classes = None,
+    levels: Levels = None,
+    nodata: Nodata = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also score the images that the run was trained or validated on.")
+        bool, typer.Option("--all", help="Score every image, even those that the run was trained on.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
@@ -26,7 +30,17 @@ def evaluate(
 
     from ..training import evaluation, ranks
 
-    scores = evaluation.evaluate(run, data, limit=limit, classes=classes, everything=everything)
+    scores = evaluation.evaluate(
+        run,
+        data,
+        images=images,
+        masks=masks,
+        limit=limit,
+        classes=classes,
+        levels=levels,
+        nodata=nodata,
+        everything=everything,
+    )
     if not ranks.this_rank().is_main_process:
         return
     if as_json:

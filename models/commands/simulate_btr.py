@@ -14,8 +14,8 @@ def btr(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Bearing-time records as in the BTR paper, with one label pixel for each row and target."""
-    from ..btr.export import write_records
-    from ..btr.paper import PaperRecords
+    from ..simulate.export import write_records
+    from ..simulate.paper import PaperRecords
 
     records = PaperRecords(dataset, split, seed)
     write_records(out, records, count or len(records))

@@ -13,7 +13,7 @@ def sidescan(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Side-scan crops of a cylinder on mud and on sand, with highlight and shadow labelled."""
-    from ..sidescan.simulator import write_crops
+    from ..simulate.export import write_crops
 
     write_crops(out, {"mud": mud, "sand": sand}, seed)
     print(f"Wrote {mud} crops on mud and {sand} on sand to {out}")

@@ -5,10 +5,16 @@ from typing import Annotated
 
 import typer
 
+from .options import Classes, Images, Levels, Masks, Nodata, Overwrite, Recording, Settings, overrides
+
 
 def study(
-    data: Annotated[Path, typer.Argument(help="A folder of groups, each with images/ and masks/.")],
     out: Annotated[Path, typer.Option(help="The study's folder. An interrupted study in it is resumed.")],
+    data: Annotated[
+        Path | None, typer.Argument(help="A folder of groups, each with images/ and masks/.")
+    ] = None,
+    images: Images = None,
+    masks: Masks = None,
     epochs: Annotated[
         int | None, typer.Option(min=1, help="Default: the recipe's, 1000 in the paper's.")
     ] = None,
@@ -21,46 +27,30 @@ def study(
             "Repeat it to compare. Default: the recipe's.",
         ),
     ] = None,
-    recording: Annotated[
-        str | None,
-        typer.Option(
-            metavar="REGEX", help="The part of a file name that identifies a recording, never split."
-        ),
-    ] = None,
+    recording: Recording = None,
     crop_targets: Annotated[
         bool, typer.Option("--crop-targets", help="Use crops around the labelled targets, as the paper does.")
     ] = False,
     pooled: Annotated[
         bool, typer.Option("--pooled", help="Train and test on all groups together only.")
     ] = False,
-    classes: Annotated[
-        str | None,
-        typer.Option(help="Mask values by class, as in 'background=0 target=1,255'. Default: inferred."),
-    ] = None,
+    classes: Classes = None,
+    levels: Levels = None,
+    nodata: Nodata = None,
     recipe: Annotated[
         str, typer.Option(help="seabed (the paper's), seabed-tiles, or a TOML file.")
     ] = "seabed",
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a value of the recipe. Repeatable."),
-    ] = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Will a segmenter hold on another seabed? Train on each group and on all, and test on each."""
-    from ..training.recipe import load_recipe, parse_setting
+    from ..training.recipe import load_recipe
 
-    options = {
-        "data.path": str(data),
-        "data.folds": folds,
-        "data.recording": recording,
-        "data.around_targets": crop_targets,
-        "data.classes": classes,
-        "training.epochs": epochs,
-    }
-    overrides = dict(map(parse_setting, settings or [])) | {
-        key: value for key, value in options.items() if value
-    }
-    checked = load_recipe(recipe, overrides)
+    places = {"path": data, "images": images, "masks": masks}
+    reading = {"classes": classes, "levels": levels, "nodata": nodata, "around_targets": crop_targets or None}
+    changes = overrides(settings, places | reading | {"folds": folds, "recording": recording})
+    checked = load_recipe(recipe, changes | ({"training.epochs": epochs} if epochs else {}))
 
     from ..sidescan.study import study
 
-    study(checked, out, [loss.lower() for loss in losses or []], pooled=pooled)
+    study(checked, out, [loss.lower() for loss in losses or []], pooled=pooled, overwrite=overwrite)

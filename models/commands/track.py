@@ -1,11 +1,12 @@
 """`btrkernels track`."""
 
-import sys
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from .options import Overwrite
 
 
 class Time(str, Enum):
@@ -27,7 +28,11 @@ def _bearings(text: str | None) -> tuple[float, float] | None:
 
 def track(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Records: pictures, .npy, .mat or CSV.")
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="Records or lists of detections: pictures, text, NumPy, MATLAB, HDF5 or NetCDF.",
+        ),
     ],
     out: Annotated[
         Path, typer.Option(help="The folder for STEM.tracks.csv, STEM.mask.png and STEM.plot.png.")
@@ -36,55 +41,58 @@ def track(
         str | None,
         typer.Option(
             metavar="FIRST:LAST",
-            help="The centres of the first and last column, in degrees. Default: the full circle from -180.",
+            help="The centres of the first and last column, in degrees. "
+            "Default: the file's, or else the full circle from -180.",
         ),
     ] = None,
-    seconds_per_row: Annotated[float, typer.Option(metavar="S")] = 1.0,
-    time: Annotated[Time, typer.Option(help="The direction in which time runs in the file.")] = Time.down,
+    seconds_per_row: Annotated[
+        float | None, typer.Option(metavar="S", help="Default: the file's times, or else 1.")
+    ] = None,
+    time: Annotated[
+        Time | None, typer.Option(help="The direction in which time runs. Default: the file's, or else down.")
+    ] = None,
     colormap: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="A picture's Matplotlib colour map, or 'brightness', to invert."),
     ] = None,
     variable: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The record in a .mat file of several matrices.")
+        str | None, typer.Option(metavar="NAME", help="The record in a file of several matrices.")
     ] = None,
     model: Annotated[
         Path | None,
         typer.Option(metavar="RUN", help="A trained run, in place of the shipped tracker."),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Find the tracks in bearing-time records."""
-    from ..data.stems import distinct_stems, refuse_overwriting
+    from ..io.errors import naming, reported
+    from ..io.output import check_outputs, distinct_stems
+    from ..io.records.axes import TimeDirection, check_options
+    from ..io.records.colours import check_colormap
+    from ..io.records.reading import read_record
     from ..tracking import pipeline
-    from ..tracking.axes import check_axes
-    from ..tracking.colours import check_colormap
     from ..tracking.detection import SHIPPED_WEIGHTS, Detector
     from ..tracking.outputs import Outputs
-    from ..tracking.reading import read_record
 
     span = _bearings(bearings)
-    check_axes(span, seconds_per_row)
+    check_options(span, seconds_per_row)
     check_colormap(colormap)
-    detector = Detector(model or SHIPPED_WEIGHTS)
     outputs = [Outputs.named(out, stem) for stem in distinct_stems(files)]
-    refuse_overwriting(files, (file for trio in outputs for file in trio))
+    check_outputs((file for trio in outputs for file in trio), files, overwrite)
+    detector = Detector(model or SHIPPED_WEIGHTS)
 
     def track_file(file: Path, output: Outputs) -> None:
         record = read_record(file, colormap=colormap, variable=variable)
-        try:
-            tracks = pipeline.track(
-                record, bearings=span, seconds_per_row=seconds_per_row, time=time.value, model=detector
-            )
-        except ValueError as error:
-            raise ValueError(f"{file}: {error}") from error
-        output.write(record, tracks, file.name, time.value)
-        print(f"{file}: {tracks.count_text} -> {output.table}")
+        direction: TimeDirection | None = time.value if time else None
+        tracks = pipeline.track(
+            record, bearings=span, seconds_per_row=seconds_per_row, time=direction, model=detector
+        )
+        output.write(tracks, file.name, overwrite)
+        print(f"{file}: {tracks.count_text} -> {output.table}; {tracks.axes}")
 
-    failed = False
+    done = 0
     for file, output in zip(files, outputs, strict=True):
-        try:
+        with reported(), naming(file):
             track_file(file, output)
-        except ValueError as error:
-            print(f"error: {error}", file=sys.stderr)
-            failed = True
-    raise typer.Exit(int(failed))
+            done += 1
+    raise typer.Exit(int(done < len(files)))

@@ -6,37 +6,28 @@ from typing import Annotated
 import typer
 
 from .evaluate import evaluate
+from .options import Classes, Images, Levels, Masks, Nodata, Recording, Settings, overrides
 
 
 def train(
     recipe: Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")],
     out: Annotated[Path, typer.Option(help="The run's folder. An interrupted run in it is resumed.")],
     data: Annotated[Path | None, typer.Option(help="A folder that holds images/ and masks/.")] = None,
-    recording: Annotated[
-        str | None,
-        typer.Option(
-            metavar="REGEX",
-            help="The part of a file's name that identifies its recording, which is then never divided "
-            "between training, validation and test. Default: each image is its own recording.",
-        ),
-    ] = None,
-    classes: Annotated[
-        str | None,
-        typer.Option(help="Mask values by class, as in 'background=0 target=1,255'. Default: inferred."),
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a value of the recipe. Repeatable."),
-    ] = None,
+    images: Images = None,
+    masks: Masks = None,
+    recording: Recording = None,
+    classes: Classes = None,
+    levels: Levels = None,
+    nodata: Nodata = None,
+    settings: Settings = None,
     test: Annotated[bool, typer.Option("--evaluate", help="Afterwards, score the test set.")] = False,
 ) -> None:
     """Train a network from a recipe."""
-    from ..training.recipe import load_recipe, parse_setting
+    from ..training.recipe import load_recipe
 
-    overrides = dict(map(parse_setting, settings or []))
-    shorthands = {"data.path": data, "data.recording": recording, "data.classes": classes}
-    overrides |= {key: str(value) for key, value in shorthands.items() if value is not None}
-    checked = load_recipe(recipe, overrides)
+    places = {"path": data, "images": images, "masks": masks}
+    reading = {"recording": recording, "classes": classes, "levels": levels, "nodata": nodata}
+    checked = load_recipe(recipe, overrides(settings, places | reading))
 
     from ..training import loop
 

@@ -1,1 +1,1 @@
-"""Folders of images and masks: reading, checking, splitting and serving them to a training loop."""
+"""Data sets: folders of images and masks, their classes and splits, and simulated records."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from ..io.classes import IGNORE
+
 NOISE_LEVEL = 0.05  # the seabed paper's variance of speckle and Gaussian noise, and share of salt and pepper
 _PATCHES = 256
 
@@ -65,7 +67,9 @@ class Augmentation:
 
     def _anchor(self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The pixel that a window must hold."""
-        if rng.random() < self.on_target and len(labelled := np.flatnonzero(labels > 0)):
+        if rng.random() < self.on_target and len(
+            labelled := np.flatnonzero((labels > 0) & (labels != IGNORE))
+        ):
             return np.array(np.unravel_index(rng.choice(labelled), labels.shape))
         return _bright_spot(image, rng) if rng.random() < self.on_clutter else rng.integers(image.shape)
 

@@ -1,122 +1,149 @@
-"""Data folders: `images/` and `masks/` with matching names, or a folder of such folders."""
+"""A data folder, read once and checked: its samples, classes and scales."""
 
-import re
-import unicodedata
+import csv
 from collections import defaultdict
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from .classes import ClassMap, infer_classes
-from .masks import format_value, read_values, refuse_blends, survey_mask
-from .pictures import SUFFIXES, read_image
+from ..inference.preparation import Preparation, PreparedImage, sample_of, with_nodata
+from ..inference.scales import Levels, Scale, storage_of
+from ..io.classes import IGNORE, ClassMap
+from ..io.errors import naming
+from ..io.rasters import Window, open_raster
+from ..io.text import open_text
+from .labels import classes_of
+from .layouts import find_pairs, pairs_of, part_named
+from .regions import survey_mask
 
-_MASK_SUFFIX = re.compile(r"[-_. ]mask$")
+_NAMING_SAMPLES = 32
+_DISTINCT = 0.5  # of an image's standard deviation, between a highlight and a shadow
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The same window of an image and its mask: all of them, unless it is a crop."""
+    """The same window of an image and its mask: all of them, unless it is a crop.
+
+    Attributes:
+        part: "train", "validation" or "test", in a folder with a published split.
+        storage, levels: of the image's pixels. `levels` is None if it has no data.
+    """
 
     group: str
     image: Path
     mask: Path
     shape: tuple[int, int]
     corner: tuple[int, int] = (0, 0)
+    part: str | None = None
+    storage: str = "8-bit"
+    levels: Levels | None = None
 
-    def load(self, classes: ClassMap) -> tuple[np.ndarray, np.ndarray]:
-        """float32 brightness in 0–1 and the uint8 class map, both (H, W)."""
-        image, labels = read_image(self.image), classes.apply(read_values(self.mask))
-        window = tuple(
-            slice(start, start + size) for start, size in zip(self.corner, self.shape, strict=True)
-        )
-        return image[window].copy(), labels[window].copy()
+    @property
+    def window(self) -> Window:
+        (top, left), (height, width) = self.corner, self.shape
+        return slice(top, top + height), slice(left, left + width)
+
+    def labels(self, classes: ClassMap) -> np.ndarray:
+        return np.ascontiguousarray(classes.read(self.mask)[self.window])
+
+    def load(self, classes: ClassMap, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
+        """The network's float32 input and its uint8 class map, both (H, W). No data is IGNORE."""
+        with naming(self.image):
+            prepared = PreparedImage(open_raster(self.image).cropped(self.window), preparation)
+            image, missing = prepared.network_input(prepared.raster.whole)
+        labels = self.labels(classes)
+        if missing is not None:
+            labels[missing] = IGNORE
+        return image, preparation.resized(labels)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A data folder, or a folder of images and one of masks."""
+
+    path: Path | None = None
+    images: Path | None = None
+    masks: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not self.path and not (self.images and self.masks):
+            raise ValueError("this needs images and masks: give --data DIR, or --images DIR and --masks DIR")
+        if self.path and (self.images or self.masks):
+            raise ValueError("give either --data, or --images and --masks")
+
+    def __str__(self) -> str:
+        return str(self.path or self.images)
 
 
 def read_folder(
-    root: Path, classes: ClassMap | None = None, *, other_encodings: bool = False
+    location: Location,
+    classes: ClassMap | None = None,
+    *,
+    nodata: float | None = None,
+    other_values: bool = False,
+    published: bool = True,
 ) -> tuple[list[Sample], ClassMap]:
-    """Every sample under `root`, each read once and checked, and the classes (inferred unless given).
+    """Every sample, and the classes, inferred unless given. A fault is a ValueError naming the file.
 
-    With `other_encodings`, the masks may mark the given classes by other values, if those can be told apart.
-    A fault is a ValueError that names the file.
+    Without `published`, folders named train, val and test are groups like any other.
     """
-    pairs = [(group, *pair) for group, folder in _groups(root).items() for pair in _pair(folder)]
-    samples, surveys = [], []
-    for group, image, mask in pairs:
-        pixels = read_image(image)
-        surveys.append(survey_mask(mask, pixels))
-        samples.append(Sample(group, image, mask, pixels.shape))
-    masks = [sample.mask for sample in samples]
-    if classes is not None and all(survey.keys() <= classes.class_of.keys() for survey in surveys):
-        return samples, classes
-    refuse_blends(masks, surveys)
-    if classes is None:
-        return samples, infer_classes(masks, surveys)
-    if other_encodings and (same := infer_classes(masks, surveys).numbered_as(classes)):
-        return samples, same
-    mask, value = next(
-        (mask, value)
-        for mask, survey in zip(masks, surveys, strict=True)
-        for value in survey
-        if value not in classes.class_of
+    if location.images and location.masks:
+        root, pairs = location.images.resolve().parent, list(pairs_of(location.images, location.masks))
+    else:
+        root, pairs = Path(str(location)).resolve(), find_pairs(Path(str(location)))
+    samples, surveys = [], {}
+    for pair in pairs:
+        with naming(pair.image):
+            raster = with_nodata(open_raster(pair.image), nodata)
+            levels = Levels.of(pixels) if len(pixels := sample_of(raster)) else None
+        surveys[pair.mask] = survey_mask(pair.mask, raster.shape)
+        group = "-".join(name for name in pair.folders if not (published and part_named(name))) or root.name
+        found = Sample(
+            group, pair.image, pair.mask, raster.shape, storage=storage_of(raster.dtype), levels=levels
+        )
+        samples.append(replace(found, part=pair.part if published else None))
+    classes = classes or _listed_classes(samples[0].mask.with_name("_classes.csv"))
+    return samples, classes_of(surveys, classes, other_values, lambda inferred: _named(inferred, samples))
+
+
+def fit_scales(samples: Sequence[Sample]) -> dict[str, Scale]:
+    """One scale for each way of storing pixels. 8 bits always run from 0 to 255."""
+    levels = defaultdict(list)
+    for sample in samples:
+        if sample.levels and sample.storage != "8-bit":
+            levels[sample.storage].append(sample.levels)
+    with naming(samples[0].image.parent):
+        return {storage: Scale.fit(images) for storage, images in sorted(levels.items())}
+
+
+def _listed_classes(path: Path) -> ClassMap | None:
+    """Roboflow lists each value and its class's name beside the masks."""
+    if not path.is_file():
+        return None
+    with naming(path), open_text(path) as file:
+        rows = [row for row in csv.reader(file) if len(row) == 2 and row[0].strip().isdecimal()]
+        return ClassMap.parse(" ".join(f"{name}={value.strip()}" for value, name in rows))
+
+
+def _named(classes: ClassMap, samples: Sequence[Sample]) -> ClassMap:
+    """Two classes of which one is brighter than its image and one darker are a highlight and a shadow."""
+    if len(classes) != 3:
+        return classes
+    contrasts = defaultdict(list)
+    for sample in samples[:: len(samples) // _NAMING_SAMPLES + 1]:
+        raster, labels = open_raster(sample.image), sample.labels(classes)
+        for band in raster.bands():
+            values, missing = raster.grey(band)
+            values, inside = (each if missing is None else each[~missing] for each in (values, labels[band]))
+            for index in np.intersect1d(inside, (1, 2)):
+                contrasts[index].append(
+                    (values[inside == index].mean() - values.mean()) / (values.std() or 1)
+                )
+    levels = [np.median(contrasts[index] or 0) for index in (1, 2)]
+    if not (min(levels) < 0 < max(levels) and np.ptp(levels) > _DISTINCT):
+        return classes
+    return replace(
+        classes, names=("background", *("highlight" if level > 0 else "shadow" for level in levels))
     )
-    raise ValueError(f"{mask}: the value {format_value(value)} is in none of the classes '{classes}'")
-
-
-def pictures_in(folder: Path) -> list[Path]:
-    pictures = [path for path in _visible(folder) if path.suffix.lower() in SUFFIXES]
-    if not pictures:
-        raise ValueError(f"{folder}: holds no pictures ({', '.join(sorted(SUFFIXES))})")
-    return pictures
-
-
-def _visible(folder: Path) -> list[Path]:
-    entries = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
-    return sorted(entries, key=lambda path: path.name.casefold())
-
-
-def _subfolder(folder: Path, name: str) -> Path | None:
-    return next((path for path in _visible(folder) if path.name.casefold() == name and path.is_dir()), None)
-
-
-def _groups(root: Path) -> dict[str, Path]:
-    if not root.is_dir():
-        raise ValueError(f"{root}: no such folder")
-
-    def holds_data(folder: Path) -> bool:
-        return folder.is_dir() and any(_subfolder(folder, name) for name in ("images", "masks"))
-
-    if holds_data(root):
-        return {root.resolve().name: root}
-    groups = {folder.name: folder for folder in _visible(root) if holds_data(folder)}
-    if not groups:
-        raise ValueError(f"{root}: found no images/ and masks/ folders, here or one level down")
-    return groups
-
-
-def _pictures(folder: Path, name: str, stems: Container[str] | None = None) -> dict[str, Path]:
-    """The pictures in `folder/name`, by stem in lower case. "a_mask" is "a", if `stems` lacks the former."""
-    subfolder = _subfolder(folder, name)
-    if subfolder is None:
-        raise ValueError(f"{folder}: has no {name}/ folder")
-    by_stem = defaultdict(list)
-    for path in pictures_in(subfolder):
-        stem = unicodedata.normalize("NFC", path.stem.casefold())
-        by_stem[stem if stems is None or stem in stems else _MASK_SUFFIX.sub("", stem)].append(path)
-    for first, *others in by_stem.values():
-        if others:
-            raise ValueError(f"{first}: {others[0].name} has the same name, so they cannot both be paired")
-    return {stem: paths[0] for stem, paths in sorted(by_stem.items())}
-
-
-def _pair(folder: Path) -> list[tuple[Path, Path]]:
-    images = _pictures(folder, "images")
-    masks = _pictures(folder, "masks", images)
-    for files, partners, partner in ((images, masks, "mask"), (masks, images, "image")):
-        if lone := [path for stem, path in files.items() if stem not in partners]:
-            more = f" (nor for {len(lone) - 1} more)" if len(lone) > 1 else ""
-            raise ValueError(f"{lone[0]}: there is no {partner} of the same name{more}")
-    return [(images[stem], masks[stem]) for stem in images]

@@ -1,4 +1,4 @@
-"""Splits that keep each recording on one side."""
+"""Splits that keep each scene on one side: as published, by recording, or in runs of neighbouring names."""
 
 import re
 from collections import defaultdict
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .folder import Sample
+from .neighbours import split_in_runs
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def recording_of(sample: Sample, pattern: str | None) -> str:
     return "/".join(match.groups("") or [match.group()]).casefold()
 
 
-def split(
+def split_by_recording(
     samples: Sequence[Sample], shares: Sequence[float], *, recording: str | None = None, seed: int = 0
 ) -> list[list[Sample]]:
     """One part per share. Every group is divided as near to the shares as whole recordings allow."""
@@ -67,14 +68,31 @@ def cross_validation(
     *,
     test_share: float = 0.2,
     recording: str | None = None,
+    neighbours: bool = True,
     seed: int = 0,
 ) -> tuple[list[Sample], list[Fold]]:
-    """The test samples, and folds in which each of the others validates once."""
+    """The test samples, and folds in which each of the others validates once.
+
+    Published parts are kept, and those that are not published are taken from the training images. So a
+    published validation set makes a single fold.
+    """
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
-    shares = [test_share] + [(1 - test_share) / folds] * folds
-    parts = split(samples, list(filter(None, shares)), recording=recording, seed=seed)
-    test = parts.pop(0) if test_share else []
+    test, validation = (
+        [sample for sample in samples if sample.part == part] for part in ("test", "validation")
+    )
+    rest = [sample for sample in samples if sample.part in (None, "train")]
+    if not rest:
+        raise ValueError(f"{samples[0].image.parent}: the published split has no training images")
+    share, count = 0 if test else test_share, 1 if validation else folds
+    shares = list(filter(None, [share] + [(1 - share) / count] * count))
+    if recording is None and neighbours:
+        parts = split_in_runs(rest, shares, seed)
+    else:
+        parts = split_by_recording(rest, shares, recording=recording, seed=seed)
+    test = parts.pop(0) if share else test
+    if validation:
+        return test, [Fold(parts[0], validation)]
     return test, [
         Fold([sample for other in parts if other is not part for sample in other], part) for part in parts
     ]

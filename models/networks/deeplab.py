@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .context import context_layer
+from .context import SWEEP_GAIN, check_gain, context_layer
 
 STRIDE = 16
 WIDTH = 256
@@ -23,6 +23,7 @@ class DeepLabV3Plus(nn.Module):
         context: None, "sc", "esc" or "msc".
         context_channels: the sweeps' width, reached by 1×1 projections. None is the backbone's full width.
         pretrained: download the backbone's ImageNet weights.
+        sweep_gain: the sweeps' `max_gain`. None is the paper's formula, which can blow up on a large image.
     """
 
     def __init__(
@@ -34,11 +35,13 @@ class DeepLabV3Plus(nn.Module):
         context: str | None = "msc",
         context_channels: int | None = 128,
         pretrained: bool = False,
+        sweep_gain: float | None = SWEEP_GAIN,
     ) -> None:
         super().__init__()
+        check_gain(sweep_gain)
         self.backbone, strides, channels = _backbone(backbone, in_channels, pretrained)
         self.detail_stage = strides.index(4)
-        self.context = _context(context, channels[-1], context_channels)
+        self.context = _context(context, channels[-1], context_channels, sweep_gain)
         self.aspp = ASPP(channels[-1])
         self.detail = _conv_block(channels[self.detail_stage], DETAIL_WIDTH)
         self.head = nn.Sequential(_conv_block(WIDTH + DETAIL_WIDTH, WIDTH, 3), nn.Conv2d(WIDTH, classes, 1))
@@ -93,13 +96,13 @@ def _padding(side: int) -> int:
     return (cells + 1 // cells) * STRIDE - side  # not `max`, whose choice a trace would keep
 
 
-def _context(context: str | None, channels: int, width: int | None) -> nn.Module:
+def _context(context: str | None, channels: int, width: int | None, gain: float | None) -> nn.Module:
     if context is None:
         return nn.Identity()
     if width is None:
-        return context_layer(context, channels)
+        return context_layer(context, channels, gain)
     return nn.Sequential(
-        _conv_block(channels, width), context_layer(context, width), _conv_block(width, channels)
+        _conv_block(channels, width), context_layer(context, width, gain), _conv_block(width, channels)
     )
 
 

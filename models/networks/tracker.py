@@ -6,6 +6,8 @@ from torch.nn import functional as F
 
 import btrkernels
 
+from .context import SWEEP_GAIN, check_gain
+
 STRIDE = (8, 16)  # of the coarsest level
 WRAP_MARGIN = 64  # columns
 _ROW_CHANNELS = 16
@@ -22,8 +24,12 @@ def _conv(
     )
 
 
-def _stage(channels: int, sweeps: bool, kernel: tuple[int, int] = (3, 3)) -> nn.Sequential:
-    along_time = [btrkernels.Sweep(channels, direction, 3) for direction in ("down", "up") if sweeps]
+def _stage(
+    channels: int, sweeps: bool, gain: float | None, kernel: tuple[int, int] = (3, 3)
+) -> nn.Sequential:
+    along_time = [
+        btrkernels.Sweep(channels, direction, 3, max_gain=gain) for direction in ("down", "up") if sweeps
+    ]
     return nn.Sequential(*along_time, _conv(channels, channels, kernel))
 
 
@@ -61,19 +67,22 @@ class Tracker(nn.Module):
 
     A filter bank reads each row. Sweeps down and up then gather evidence along tracks, on cells of 8x16
     and then of 4x4 pixels, and the head puts that evidence back on the rows to pick the pixel.
-    `sweeps=False` leaves the sweeps out, to measure what they add.
+    `sweeps=False` leaves the sweeps out, to measure what they add. `sweep_gain` is their `max_gain`.
     """
 
-    def __init__(self, channels: int = 32, sweeps: bool = True) -> None:
+    def __init__(
+        self, channels: int = 32, sweeps: bool = True, sweep_gain: float | None = SWEEP_GAIN
+    ) -> None:
         super().__init__()
+        check_gain(sweep_gain)
         self.rows = nn.Sequential(nn.Conv2d(8, _ROW_CHANNELS, (1, 5), padding=(0, 2)), nn.ReLU(inplace=True))
         self.cells = nn.Sequential(_conv(_ROW_CHANNELS, channels, (4, 3), (4, 1)), _conv(channels, channels))
         self.surroundings = nn.Sequential(
             _conv(channels, 2 * channels, (2, 4), (2, 4)),
-            _stage(2 * channels, sweeps, (3, 5)),
+            _stage(2 * channels, sweeps, sweep_gain, (3, 5)),
             _Unfold(2 * channels, channels, (2, 4)),
         )
-        self.stages = nn.ModuleList(_stage(channels, sweeps) for _ in range(2))
+        self.stages = nn.ModuleList(_stage(channels, sweeps, sweep_gain) for _ in range(2))
         self.to_rows = _Unfold(channels, _ROW_CHANNELS, (4, 1))
         self.head = nn.Sequential(
             nn.ReLU(),

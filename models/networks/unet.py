@@ -3,12 +3,9 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.parametrizations import spectral_norm
-from torch.nn.utils.parametrize import register_parametrization
 
-import btrkernels
-
-from .context import context_layer
+from .context import SWEEP_GAIN, check_gain, context_layer
+from .migrations import fold_spectral_norm
 
 
 class UNet(nn.Module):
@@ -19,8 +16,8 @@ class UNet(nn.Module):
         width: channels at full resolution. They double at each halving.
         context: "sc", "esc" or "msc" adds those sweeps at the bottleneck.
         batch_norm: normalize after each convolution. The original has none; it shortens training.
-        sweep_gain: a bound, below 1, on what a sweep passes from one slice to the next. Without one, sweeps
-            that were trained on small crops can blow up on larger images.
+        sweep_gain: the sweeps' `max_gain`. Without one, sweeps that were trained on small crops can blow up
+            on larger images.
     """
 
     def __init__(
@@ -32,7 +29,7 @@ class UNet(nn.Module):
         width: int = 64,
         context: str | None = None,
         batch_norm: bool = False,
-        sweep_gain: float | None = None,
+        sweep_gain: float | None = SWEEP_GAIN,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -43,8 +40,8 @@ class UNet(nn.Module):
         }.items():
             if value < 1:
                 raise ValueError(f"{name} must be at least 1, not {value}")
-        if sweep_gain is not None and not 0 < sweep_gain < 1:
-            raise ValueError(f"sweep_gain must lie between 0 and 1, not {sweep_gain}")
+        check_gain(sweep_gain)
+        self.sweep_gain = sweep_gain
         self.stride = 2**depth
         widths = [width * 2**level for level in range(depth + 1)]
         self.encoder = nn.ModuleList(
@@ -55,9 +52,8 @@ class UNet(nn.Module):
         self.decoder = nn.ModuleList(_block(2 * c, c, batch_norm) for c in widths[-2::-1])
         self.head = nn.Conv2d(width, classes, 1)
         # Made last, so that one seed gives the same convolutions with and without sweeps.
-        self.context = nn.Identity() if context is None else context_layer(context, widths[-1])
-        if sweep_gain is not None:
-            _bound_sweeps(self.context, sweep_gain)
+        self.context = nn.Identity() if context is None else context_layer(context, widths[-1], sweep_gain)
+        self.register_load_state_dict_pre_hook(_migrate)
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]
@@ -73,20 +69,9 @@ class UNet(nn.Module):
         return self.head(x)[..., :height, :width]
 
 
-class _Scale(nn.Module):
-    def __init__(self, factor: float) -> None:
-        super().__init__()
-        self.factor = factor
-
-    def forward(self, weight: Tensor) -> Tensor:
-        return weight * self.factor
-
-
-def _bound_sweeps(layer: nn.Module, gain: float) -> None:
-    """A convolution's norm is at most sqrt(taps) times that of its weights as a (C, C·taps) matrix."""
-    for sweep in [module for module in layer.modules() if isinstance(module, btrkernels.Sweep)]:
-        spectral_norm(sweep)
-        register_parametrization(sweep, "weight", _Scale(gain / sweep.weight.shape[-1] ** 0.5))
+def _migrate(network: UNet, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    if network.sweep_gain is not None:
+        fold_spectral_norm(weights, network.sweep_gain, prefix)
 
 
 def _block(in_channels: int, channels: int, batch_norm: bool) -> nn.Sequential:

@@ -1,1 +1,1 @@
-"""Side-scan sonar: a simulator, the seabed paper's study, and segmentation of images of any size."""
+"""Side-scan sonar: the seabed paper's study, and segmentation of image files."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import matplotlib
 import numpy as np
@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ..data.dataset import SegmentationDataset
-from .overlay import class_colour, overlay_picture
+from ..inference.segmenter import Segmenter
+from .overlay import class_colour, overlay
 from .results import METRICS, Case, Result, by_case, defined, mean
-from .segmenter import Segmenter
 
 SHEET_COLUMNS = 12
 # Names are the user's, and a $ in one is no formula.
@@ -20,7 +20,7 @@ _STYLE: dict[Any, Any] = {"text.parse_math": False, "font.size": 9}
 
 
 @matplotlib.rc_context(_STYLE)
-def draw_chart(path: Path, results: Sequence[Result]) -> None:
+def draw_chart(file: BinaryIO, results: Sequence[Result]) -> None:
     """A panel per class and metric. Bars are means, and dots are folds."""
     cases = by_case(results)
     classes = results[0].scores.classes[1:]
@@ -56,11 +56,11 @@ def draw_chart(path: Path, results: Sequence[Result]) -> None:
         for (loss, train), style in zip(models, styles, strict=True)
     ]
     figure.legend(handles=legend, loc="outside lower center", ncols=min(3, len(models)), frameon=False)
-    figure.savefig(path, dpi=130)
+    figure.savefig(file, format="png", dpi=130)
 
 
 @matplotlib.rc_context(_STYLE)
-def draw_sheet(path: Path, tests: Mapping[str, SegmentationDataset], runs: Mapping[str, Path]) -> None:
+def draw_sheet(file: BinaryIO, tests: Mapping[str, SegmentationDataset], runs: Mapping[str, Path]) -> None:
     """Evenly spaced test images as columns. The rows are the image, its labels and each run's prediction."""
     per_group = max(2, SHEET_COLUMNS // len(tests))
     samples = [
@@ -69,19 +69,23 @@ def draw_sheet(path: Path, tests: Mapping[str, SegmentationDataset], runs: Mappi
         for index in np.linspace(0, len(test) - 1, min(per_group, len(test)), dtype=int)
     ]
     classes = next(iter(tests.values())).classes
-    images, labels = zip(*(sample.load(classes) for sample in samples), strict=True)
-    rows = {"image": [np.zeros_like(mask) for mask in labels], "labels": list(labels)}
-    rows |= {name: list(map(Segmenter(run), images)) for name, run in runs.items()}
+    labels = [sample.labels(classes) for sample in samples]
+    rows = {"image": [np.zeros_like(mask) for mask in labels], "labels": labels}
+    for name, run in runs.items():
+        segmenter = Segmenter(run)
+        images = [segmenter.open(sample.image, sample.window) for sample in samples]
+        rows[name] = segmenter.segment(images)
 
     figure = Figure(figsize=(1 + 1.3 * len(samples), 0.8 + 1.3 * len(rows)), layout="constrained")
     panels = figure.subplots(len(rows), len(samples), squeeze=False)
     for (name, masks), row in zip(rows.items(), panels, strict=True):
         row[0].set_ylabel(name)
         for image, mask, panel in zip(images, masks, row, strict=True):
-            panel.imshow(overlay_picture(image, 1, mask, len(classes)).convert("RGB"))
+            bands, palette = overlay(image, mask, len(classes))
+            panel.imshow(palette[np.concatenate(list(bands))])
             panel.set(xticks=[], yticks=[], frame_on=False)
     for sample, panel in zip(samples, panels[0], strict=True):
         panel.set_title(sample.group)
     legend = [Patch(color=class_colour(index), label=name) for index, name in enumerate(classes.names)][1:]
     figure.legend(handles=legend, loc="outside lower center", ncols=min(6, len(legend)), frameon=False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(file, format="png", dpi=110)

@@ -1,11 +1,11 @@
 """A study's scores and split as tables."""
 
 import csv
+import io
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from rich.table import Column, Table
 from rich.text import Text
@@ -50,18 +50,18 @@ def mean(values: Iterable[float | None]) -> float | None:
     return statistics.fmean(known) if (known := defined(values)) else None
 
 
-def write_results(path: Path, results: Sequence[Result]) -> None:
+def write_results(file: BinaryIO, results: Sequence[Result]) -> None:
     rows = []
     for case, metrics in by_case(results).items():
         folds = [*enumerate(zip(*metrics.values(), strict=True), 1), ("mean", map(mean, metrics.values()))]
         for fold, values in folds:
             cells = ["" if value is None else f"{value:.4f}" for value in values]
             rows.append([*case[:3], str(fold), case.class_name, *cells])
-    _write_csv(path, ["train", "test", "loss", "fold", "class", *METRICS], rows)
+    _write_csv(file, ["train", "test", "loss", "fold", "class", *METRICS], rows)
 
 
 def write_split(
-    path: Path, test: Sequence[Sample], folds: Sequence[Sequence[Sample]], recording: str | None
+    file: BinaryIO, test: Sequence[Sample], folds: Sequence[Sequence[Sample]], recording: str | None
 ) -> None:
     """Which images are for test, and in which fold each of the others validates."""
     parts = {"test": test} | {f"fold{number}": samples for number, samples in enumerate(folds, 1)}
@@ -70,7 +70,7 @@ def write_split(
         for part, samples in parts.items()
         for sample in samples
     )
-    _write_csv(path, ["group", "image", "recording", "part"], dict.fromkeys(rows))
+    _write_csv(file, ["group", "image", "recording", "part"], dict.fromkeys(rows))
 
 
 def summary_table(results: Sequence[Result]) -> Table:
@@ -85,9 +85,9 @@ def summary_table(results: Sequence[Result]) -> Table:
     return table
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        csv.writer(file).writerows([header, *(map(_as_text, row) for row in rows)])
+def _write_csv(file: BinaryIO, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    csv.writer(text := io.StringIO()).writerows([header, *(map(_as_text, row) for row in rows)])
+    file.write(text.getvalue().encode(errors="backslashreplace"))
 
 
 def _as_text(cell: str) -> str:

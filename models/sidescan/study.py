@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import cast
 
 from rich.console import Console
 
-from ..data.dataset import SegmentationDataset
-from ..data.folder import Sample
-from ..data.source import FOLDS
-from ..training.checkpoint import LAST, load_checkpoint
-from ..training.data import load_data
-from ..training.evaluation import score
+from ..data.dataset import Data, SegmentationDataset
+from ..data.source import FolderData
+from ..networks.checkpoint import LAST, load_checkpoint
 from ..training.loop import train
+from ..training.objective import check_weights
 from ..training.ranks import this_rank
 from ..training.recipe import Recipe
+from ..training.run import former_defaults
+from ..training.scoring import score
+from ..training.sources import load_data
 from .arms import arm_name, arm_recipe
 from .figures import draw_chart, draw_sheet
 from .results import Result, summary_table, write_results, write_split
-
-RUNS = "runs"
+from .study_folder import StudyFolder
 
 
 @dataclass(frozen=True)
@@ -34,61 +34,60 @@ class Job:
     folder: Path
 
 
-def study(recipe: Recipe, out: Path, arms: Sequence[str] = (), *, pooled: bool = False) -> list[Result]:
+def study(
+    recipe: Recipe, out: Path, arms: Sequence[str] = (), *, pooled: bool = False, overwrite: bool = False
+) -> list[Result]:
     """Run the study into `out`. Called again, it keeps the finished runs and resumes the others.
 
     Args:
         recipe: its `data.path` is a folder of groups, and `data.folds` is the number of folds.
         arms: the losses to compare, named as in `arms`. By default, the recipe's own.
         pooled: train and test on all the groups together only.
+        overwrite: replace tables and pictures in `out` that are not as this study wrote them.
     """
     if this_rank().num_processes > 1:
         raise ValueError("a study runs in one process: start it without accelerate launch")
     if recipe.data.get("source", "folder") != "folder":
         raise ValueError("a study needs a recipe for folders of images, such as seabed or seabed-tiles")
+    folder = StudyFolder(out, overwrite)
+    if begun := folder.runs():
+        recipe = recipe.with_defaults(former_defaults(begun[0]))
     variants = [arm_recipe(recipe, arm) for arm in arms] or [recipe]
     recipes = {arm_name(variant): variant for variant in variants}
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
-    folds = range(1, recipe.data.get("folds", FOLDS) + 1)
-    test, validations = _parts(recipe, folds)
-    recording = recipe.data.get("recording")
-    console.print(f"Classes: {test.classes}")
+    data = load_data(_for_fold(recipe, None, 1).data)
+    assert isinstance(data, FolderData)
+    if not len(data.test):
+        raise ValueError("a study needs data.test_share above 0")
+    for variant in variants:
+        check_weights(variant.loss, data)
+    validations, recording = [fold.validation for fold in data.folds], data.metadata["recording"]
+    by = "recording" if recording else "name (if images far apart in name show one scene, give --recording)"
+    console.print(f"Classes: {data.test.classes}")
     console.print(
-        f"Split by {'recording' if recording else 'image (if several show one scene, give --recording)'}: "
-        f"{len(test)} test samples, and folds of {', '.join(str(len(part)) for part in validations)}"
+        f"Split {'as published' if data.test.samples[0].part == 'test' else f'by {by}'}: "
+        f"{len(data.test)} test samples, and folds of {', '.join(str(len(part)) for part in validations)}"
     )
-    trains, tests = _groupings(test, pooled)
+    trains, tests = _groupings(data.test, pooled)
     jobs = [
-        Job(arm, name, fold, _for_fold(recipes[arm], group, fold), out / RUNS / arm / name / f"fold{fold}")
+        Job(arm, name, fold, _for_fold(recipes[arm], group, fold), folder.run(arm, name, fold))
         for arm in recipes
         for name, group in trains.items()
-        for fold in folds
+        for fold in range(1, len(validations) + 1)
     ]
-    _check_folder(out, jobs)
-    _train_all(jobs, console)
-
-    results = [result for job in jobs for result in _results(job, tests)]
-    write_results(out / "results.csv", results)
-    write_split(out / "split.csv", test.samples, validations, recording)
-    draw_chart(out / "results.png", results)
-    first_folds = {f"{job.arm}\non {job.train}": job.folder for job in jobs if job.fold == 1}
-    draw_sheet(out / "predictions.png", tests, first_folds)
+    with folder.opened([job.folder for job in jobs]):
+        _train_all(jobs, console)
+        results = [result for job in jobs for result in _results(job, tests, data)]
+        first_folds = {f"{job.arm}\non {job.train}": job.folder for job in jobs if job.fold == 1}
+        folder.write("results.csv", partial(write_results, results=results))
+        folder.write("split.csv", lambda file: write_split(file, data.test.samples, validations, recording))
+        folder.write("results.png", partial(draw_chart, results=results))
+        folder.write("predictions.png", partial(draw_sheet, tests=tests, runs=first_folds))
     Console().print(summary_table(results))
     console.print(f"Wrote results.csv, results.png, predictions.png and split.csv to {out}")
-    console.print(f"Each folder like {jobs[-len(folds)].folder} is a model for btrkernels segment")
+    console.print(f"Each folder like {jobs[-len(validations)].folder} is a model for btrkernels segment")
     return results
-
-
-def _parts(recipe: Recipe, folds: range) -> tuple[SegmentationDataset, list[Sequence[Sample]]]:
-    """The test set, and each fold's validation samples."""
-    if len(folds) < 2 or recipe.data.get("test_share") == 0:
-        raise ValueError("a study needs data.folds of at least 2, and data.test_share above 0")
-    validations = []
-    for fold in folds:
-        data = load_data(_for_fold(recipe, None, fold).data)
-        validations.append(cast(SegmentationDataset, data.validation).samples)
-    return cast(SegmentationDataset, data.test), validations
 
 
 def _groupings(
@@ -111,10 +110,10 @@ def _train_all(jobs: Sequence[Job], console: Console) -> None:
             console.print(f"  kept step {best['step']}: validation IoU {best['validation']['iou']:.3f}")
 
 
-def _results(job: Job, tests: Mapping[str, SegmentationDataset]) -> Iterator[Result]:
+def _results(job: Job, tests: Mapping[str, SegmentationDataset], data: Data) -> Iterator[Result]:
     network = load_checkpoint(job.folder).network().to(this_rank().device)
     for name, test in tests.items():
-        yield Result(job.train, name, job.arm, job.fold, score(network, test, test.classes.names))
+        yield Result(job.train, name, job.arm, job.fold, score(network, test, data))
 
 
 def _for_fold(recipe: Recipe, group: str | None, fold: int) -> Recipe:
@@ -126,17 +125,3 @@ def _name_for_all(groups: Sequence[str]) -> str:
     while name in map(str.casefold, groups):
         name += " groups"
     return name
-
-
-def _check_folder(out: Path, jobs: Sequence[Job]) -> None:
-    """Results are only ever replaced by those of the same study, or of a larger one."""
-    if out.exists() and not (out / RUNS).is_dir() and any(not p.name.startswith(".") for p in out.iterdir()):
-        raise FileExistsError(f"{out} is not empty and holds no study: choose another folder")
-    for checkpoint in (out / RUNS).glob(f"*/*/*/{LAST}"):
-        arm, group, _ = checkpoint.relative_to(out / RUNS).parts[:3]
-        if all(job.arm != arm for job in jobs):
-            raise FileExistsError(f"{out} holds a study of {arm}: add --loss {arm}, or choose another folder")
-        if all(job.train != group for job in jobs):
-            raise FileExistsError(
-                f"{out} holds runs on {group}: keep its groups, without --pooled, or choose another folder"
-            )

@@ -7,9 +7,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..btr.normalise import NORMAL_SCORES, normal_scores
-from ..networks.tracker import STRIDE, Tracker
-from ..training.checkpoint import load_checkpoint
+from ..inference.predictions import check_finite
+from ..inference.preparation import Preparation, PreparedImage
+from ..inference.scales import Scale, storage_of
+from ..inference.windows import even_spans
+from ..io.rasters import Raster
+from ..networks.checkpoint import load_checkpoint
+from ..networks.tracker import Tracker
 from .peaks import Peaks, find_peaks
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("tracker.safetensors")
@@ -26,29 +30,35 @@ class Detector:
         classes, data = checkpoint.config["classes"], checkpoint.config["data"]
         if len(classes) != 2:
             raise ValueError(f"{model} has the classes {', '.join(classes)}, but a tracker has two")
-        preparation = data.get("preparation", {})
-        if any(preparation.values()):
-            raise ValueError(f"{model} was trained on resized or adjusted images: use segment")
-        self.normalise = normal_scores if data.get("input") == NORMAL_SCORES else _unit_range
+        self.preparation = Preparation.of(data)
+        if self.preparation.resize:
+            raise ValueError(f"{model} was trained on resized images: use segment")
         self.network = checkpoint.network()
 
     def __call__(self, record: np.ndarray, wrap: bool) -> Peaks:
-        """Chunks are normalised one by one, so a gain that drifts over hours does no harm."""
+        """Chunks are prepared one by one, so a gain that drifts over hours does no harm."""
         height, width = record.shape
-        size = int(np.clip(CHUNK_CELLS // width, *CHUNK_ROWS)) // STRIDE[0] * STRIDE[0]
+        size = int(np.clip(CHUNK_CELLS // width, *CHUNK_ROWS))
         parts = []
-        for start in range(0, height, size):
-            # A short last chunk looks further back, to be ranked among as many rows as the others.
-            top = max(min(start - MARGIN_ROWS, (height - size) // STRIDE[0] * STRIDE[0]), 0)
-            chances = self.probabilities(record[top : start + size + MARGIN_ROWS], wrap)
-            peaks = find_peaks(chances[start - top :][:size], wrap)
-            parts.append(replace(peaks, rows=peaks.rows + start))
+        for rows in even_spans(height, size + 2 * MARGIN_ROWS, MARGIN_ROWS):
+            peaks = find_peaks(self.probabilities(record[rows.seen], wrap)[rows.kept_in_tile], wrap)
+            parts.append(replace(peaks, rows=peaks.rows + rows.kept.start))
         return Peaks.joined(parts)
+
+    def _prepared(self, chunk: np.ndarray) -> np.ndarray:
+        """A record may be on any scale. Where the model knows none for its type, its own range serves."""
+        preparation, raster = self.preparation, Raster.of(chunk)
+        known = preparation.ranks or storage_of(chunk.dtype) in ("8-bit", *(preparation.scales or ()))
+        if not known and len(values := chunk[np.isfinite(chunk)]):
+            low, high = float(values.min()), float(values.max())
+            preparation = preparation.stating(Scale(low, high if high > low else low + 1))
+        return PreparedImage(raster, preparation).network_input(raster.whole)[0]
 
     @torch.inference_mode()
     def probabilities(self, chunk: np.ndarray, wrap: bool) -> np.ndarray:
-        image = torch.from_numpy(self.normalise(chunk))[None, None]
+        image = torch.from_numpy(self._prepared(chunk))[None, None]
         logits = self.network(image, wrap) if isinstance(self.network, Tracker) else self.network(image)
+        check_finite(logits.sum().isfinite())
         chances = logits[0, 0].sigmoid() if logits.shape[1] == 1 else logits[0].softmax(0)[1]
         return chances.numpy()
 
@@ -56,11 +66,3 @@ class Detector:
 @cache
 def shipped_detector() -> Detector:
     return Detector()
-
-
-def _unit_range(chunk: np.ndarray) -> np.ndarray:
-    """The 0-1 scale of the networks that were trained on plain pictures."""
-    if chunk.dtype == np.uint8:
-        return chunk / np.float32(255)
-    values = np.ma.masked_invalid(chunk.astype(float))
-    return ((values - values.min()) / np.ma.ptp(values)).filled(0).astype(np.float32)

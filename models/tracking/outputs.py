@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from .axes import TimeDirection, time_downward
+from ..io.output import written
 from .plot import draw
 from .tracks import Tracks
 
@@ -20,8 +20,9 @@ class Outputs(NamedTuple):
     def named(cls, folder: Path, stem: str) -> "Outputs":
         return cls(*(folder / f"{stem}.{ending}" for ending in ("tracks.csv", "mask.png", "plot.png")))
 
-    def write(self, record: np.ndarray, tracks: Tracks, title: str, time: TimeDirection = "down") -> None:
-        self.table.parent.mkdir(parents=True, exist_ok=True)
-        tracks.to_csv(self.table)
-        Image.fromarray(tracks.mask * np.uint8(255)).save(self.mask, compress_level=1)
-        draw(time_downward(record, time), tracks, self.plot, title)
+    def write(self, tracks: Tracks, title: str, overwrite: bool = False) -> None:
+        tracks.to_csv(self.table, overwrite)
+        with written(self.mask, overwrite) as file:
+            Image.fromarray(tracks.mask * np.uint8(255)).save(file, "PNG", compress_level=1)
+        with written(self.plot, overwrite) as file:
+            draw(tracks, file, title)

@@ -1,14 +1,15 @@
 """Tracks drawn over their record."""
 
 import warnings
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from matplotlib import colormaps, patheffects
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..btr.normalise import normal_scores
+from ..inference.normal_scores import normal_scores
+from ..io.records.axes import time_downward
 from .tracks import Tracks
 
 _PICTURE = (720, 1200)  # the most rows and columns drawn: the panel has a pixel for each
@@ -35,24 +36,29 @@ def _backdrop(record: np.ndarray) -> np.ndarray:
     return np.vstack(parts)
 
 
-def draw(record: np.ndarray, tracks: Tracks, path: str | Path, title: str = "") -> None:
-    """Write the picture. `record` has time running down."""
-    axes, (height, width) = tracks.axes, record.shape
-    duration = height * axes.seconds_per_row
-    unit, unit_name = next((size, name) for least, size, name in _TIME_UNITS if duration > least)
-    row = axes.seconds_per_row / unit
-    extent = (
-        axes.first - axes.step / 2,
-        axes.first + axes.step * (width - 0.5),
-        row * (height - 0.5),
-        -row / 2,
-    )
+def _evenly_spaced(centres: np.ndarray, blocks: int) -> tuple[tuple[float, float], np.ndarray]:
+    """The outer edges of an axis, and for `blocks` equal steps between them, the backdrop's block there."""
+    middles = (centres[1:] + centres[:-1]) / 2
+    edges = np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
+    shares = (edges - edges[0]) / (edges[-1] - edges[0])
+    places = np.interp((np.arange(blocks) + 0.5) / blocks, shares, np.linspace(0, blocks, len(edges)))
+    return (edges[0], edges[-1]), places.astype(int)
+
+
+def draw(tracks: Tracks, file: BinaryIO, title: str = "") -> None:
+    """Write the picture, as PNG."""
+    axes, record = tracks.axes, time_downward(tracks.record, tracks.axes.time)
+    width = record.shape[1]
+    unit, unit_name = next((size, name) for least, size, name in _TIME_UNITS if np.ptp(axes.times) > least)
+    backdrop = _backdrop(record)
+    (top, bottom), rows = _evenly_spaced(axes.times / unit, backdrop.shape[0])
+    (left, right), columns = _evenly_spaced(axes.bearings, backdrop.shape[1])
+    extent = (left, right, bottom, top)
 
     figure = Figure(figsize=(12, 7.5), dpi=110)
     panel = figure.add_axes((0.065, 0.075, 0.915, 0.875))
-    backdrop = _backdrop(record)
     black, white = np.quantile(backdrop[::2, ::2], (0.05, 0.999))
-    grey = ((backdrop - black) * (255 / (white - black or 1))).clip(0, 255).astype(np.uint8)
+    grey = ((backdrop - black) * (255 / (white - black or 1))).clip(0, 255).astype(np.uint8)[rows][:, columns]
     # As RGBA bytes, which Matplotlib draws fastest.
     pixels = np.dstack([grey, grey, grey, np.full_like(grey, 255)])
     panel.imshow(pixels, extent=extent, aspect="auto", interpolation="nearest")
@@ -60,7 +66,7 @@ def draw(record: np.ndarray, tracks: Tracks, path: str | Path, title: str = "") 
     longest = sorted(tracks, key=lambda track: -len(track.rows))[:_MOST_LABELS]
     for track in tracks:
         colour = _COLOURS[(track.number - 1) % len(_COLOURS)]
-        points = np.array([axes.first + axes.step * track.columns, track.time_s / unit])
+        points = np.array([axes.unwrapped(track.columns), track.time_s / unit])
         same_side = np.abs(np.diff(track.columns)) < width / 2
         gaps = np.diff(track.rows) > 1
         panel.plot(*np.insert(points, np.flatnonzero(gaps | ~same_side) + 1, np.nan, 1), color=colour, lw=1.6)
@@ -77,9 +83,11 @@ def draw(record: np.ndarray, tracks: Tracks, path: str | Path, title: str = "") 
                 size=12,
                 path_effects=outline,
             )
-    panel.set(xlim=extent[:2], ylim=extent[2:], xlabel="Bearing (°)", ylabel=f"Time ({unit_name})")
+    panel.set(xlim=extent[:2], ylim=extent[2:], xlabel="Bearing (°)")
+    panel.set_ylabel(f"Time ({unit_name})" + (f" from {axes.start}" if axes.start else ""), parse_math=False)
+    title = title.encode(errors="replace").decode()  # a file's name may be in no encoding
     panel.xaxis.set_major_locator(MaxNLocator(13, steps=[1, 1.5, 2, 3, 5, 10]))
     panel.set_title(f"{title}: {tracks.count_text}" if title else tracks.count_text, parse_math=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # a file name in a script the font lacks
-        figure.savefig(path, pil_kwargs={"compress_level": 1})
+        figure.savefig(file, format="png", pil_kwargs={"compress_level": 1})

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..btr.normalise import normal_scores
+from ..inference.normal_scores import normal_scores
 from .peaks import Peaks
 
 _SAMPLE_CELLS = 2**17

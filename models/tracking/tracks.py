@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .axes import Axes
+from ..io.output import written
+from ..io.records.axes import Axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +30,12 @@ class Track:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tracks(Sequence[Track]):
-    """A sequence of `Track`. `mask` is boolean, and lies as the record was given."""
+    """A sequence of `Track`. `mask` is boolean, and lies as `record` does."""
 
     tracks: tuple[Track, ...]
     mask: np.ndarray
     axes: Axes
+    record: np.ndarray
 
     def __len__(self) -> int:
         return len(self.tracks)
@@ -46,14 +48,11 @@ class Tracks(Sequence[Track]):
         return "1 track" if len(self) == 1 else f"{len(self)} tracks"
 
     def __repr__(self) -> str:
-        return f"<{self.count_text} in a record of shape {self.mask.shape}>"
+        return f"<{self.count_text} in a record of shape {self.mask.shape}, {self.axes}>"
 
-    def to_csv(self, path: str | Path) -> None:
-        with Path(path).open("w", encoding="ascii", newline="\n") as file:
-            file.write("track,time_s,bearing_deg,confidence\n")
+    def to_csv(self, path: str | Path, overwrite: bool = True) -> None:
+        with written(Path(path), overwrite) as file:
+            file.write(b"track,time_s,bearing_deg,confidence\n")
             for track in self:
                 points = np.column_stack([track.time_s, track.bearing_deg, track.confidence]).tolist()
-                file.writelines(
-                    f"{track.number},{time:.12g},{bearing:.4f},{confidence:.3f}\n"
-                    for time, bearing, confidence in points
-                )
+                file.writelines(b"%d,%.14g,%.4f,%.3f\n" % (track.number, *point) for point in points)

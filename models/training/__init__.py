@@ -1,1 +1,1 @@
-"""Recipes, the training loop, checkpoints and metrics."""
+"""Recipes, the training loop and scores."""

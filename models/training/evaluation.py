@@ -1,124 +1,125 @@
-"""Scoring a network on a data set."""
+"""A run's scores on images that it has not seen."""
 
-import dataclasses
-import itertools
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import reduce
 from rich.console import Console
-from torch import Tensor, nn
+from torch import nn
 
-from ..btr.normalise import NORMAL_SCORES, normal_scores
-from ..data.source import unseen_images
-from .checkpoint import load_checkpoint
-from .data import Data, Samples, collate, first, load_data, memory_format_of
+from ..data.dataset import Data
+from ..data.folder import Location, Sample, read_folder
+from ..data.source import unseen
+from ..data.targets import crops_around_targets
+from ..inference.segmenter import Segmenter
+from ..io.classes import IGNORE, ClassMap
+from ..networks.checkpoint import load_checkpoint
 from .metrics import Scores, confusion_matrix
 from .ranks import from_main, this_rank
+from .recipe import LOCATIONS
 from .report import progress_bar
-
-BATCH_PIXELS = 2**19
+from .scoring import score
+from .sources import first, load_data
 
 
 def evaluate(
     run: str | Path,
     data: Data | str | Path | None = None,
     *,
+    images: str | Path | None = None,
+    masks: str | Path | None = None,
     network: nn.Module | None = None,
     limit: int | None = None,
     classes: str | None = None,
+    levels: str | None = None,
+    nodata: float | None = None,
     everything: bool = False,
 ) -> Scores:
-    """Score a run's best checkpoint, in float32, on images that it has not seen.
+    """Score a run's best checkpoint. For a folder, the scores are those of the masks that `segment` writes.
 
     Args:
         data: a folder of images and masks, or a `Data`, whose test set is used. Default: the run's test set.
+        images, masks: two folders, in place of `data`.
         network: the module to load the weights into, if the run trained one that was made in Python.
         limit: score only this many images, the first ones.
-        classes: a folder's mask values by class, where they differ from those of the training folder.
-        everything: also score a folder's images that the run was trained or validated on.
+        classes, levels, nodata: a folder's mask values and pixel values, where they differ from training's.
+        everything: also score the images that the run was trained or validated on, or that a published split
+            does not hold for test.
     """
     checkpoint = from_main(lambda: load_checkpoint(run))
-    config = checkpoint.config
-    if data is None:
-        table = config.get("recipe", {}).get("data")
-        if table is None:
+    config, table = checkpoint.config, dict[str, Any]()
+    places: list[Any] = [data, images, masks]
+    if all(place is None for place in places):
+        if (table := config.get("recipe", {}).get("data")) is None:
             raise ValueError(f"{run} does not say where its data came from: give --data DIR")
-        data = table.get("path") or load_data(table)
-    samples: Samples
+        places = [table.get(key) for key in LOCATIONS]
+        data = None if any(places) else load_data(table)
     if isinstance(data, Data):
-        samples, names, ignore_index, left_out = data.test, data.classes, data.ignore_index, 0
-    else:
-        images, left_out = unseen_images(Path(data), config["data"], classes=classes, everything=everything)
-        names, ignore_index = images.classes.names, None
-        samples = _NormalScores(images) if config["data"].get("input") == NORMAL_SCORES else images
-    if len(names) != len(config["classes"]):
-        raise ValueError(f"the data has the classes {list(names)}, but the model has {config['classes']}")
-    samples = first(samples, limit)
-    if not len(samples):
+        _check(config, data.classes, len(samples := first(data.test, limit)))
+        with _progress(len(samples)) as advance:
+            return score(checkpoint.network(network).to(this_rank().device), samples, data, on_images=advance)
+
+    segmenter = Segmenter(
+        checkpoint, network=network, levels=levels, nodata=nodata, device=this_rank().device
+    )
+    location = Location(*(None if place is None else Path(place) for place in places))
+    found, mapping = read_folder(
+        location,
+        ClassMap.parse(classes) if classes else segmenter.classes,
+        nodata=segmenter.preparation.nodata,
+        other_values=not classes,
+        published=table.get("split") != "random",
+    )
+    if config["data"].get("around_targets"):
+        found = list(crops_around_targets(found, mapping))
+    if (group := table.get("group")) is not None and len({sample.group for sample in found}) > 1:
+        found = [sample for sample in found if sample.group == str(group)]
+    chosen = found if everything else _test_set(found, config["data"], location)
+    _check(config, mapping.names, len(chosen))
+    return replace(_score_masks(segmenter, chosen[:limit], mapping), left_out=len(found) - len(chosen))
+
+
+def _test_set(samples: Sequence[Sample], metadata: Mapping[str, Any], location: Location) -> list[Sample]:
+    chosen = unseen([sample for sample in samples if sample.part == "test"] or samples, metadata)
+    if not chosen:
+        raise ValueError(
+            f"the model was trained or validated on all of {location}: --all scores it regardless"
+        )
+    return chosen
+
+
+def _check(config: Mapping[str, Any], classes: Sequence[str], images: int) -> None:
+    if len(classes) != len(config["classes"]):
+        raise ValueError(f"the data has the classes {list(classes)}, but the model has {config['classes']}")
+    if set(classes) == set(config["classes"]) and list(classes) != config["classes"]:
+        raise ValueError(f"the classes must be in the model's order: {', '.join(config['classes'])}")
+    if not images:
         raise ValueError("there are no test images")
-    if network is None:
-        network = checkpoint.network()
-    else:
-        checkpoint.load_into(network)
+
+
+@contextlib.contextmanager
+def _progress(images: int) -> Iterator[Callable[[int], None]]:
     rank = this_rank()
     with progress_bar(Console(stderr=True, quiet=not rank.is_main_process)) as bar:
-        task = bar.add_task("scoring", total=len(samples))
-        scores = score(
-            network.to(rank.device),
-            samples,
-            names,
-            ignore_index,
-            on_batch=lambda size: bar.advance(task, size * rank.num_processes),
-        )
-    return dataclasses.replace(scores, left_out=left_out)
+        task = bar.add_task("scoring", total=images)
+        yield lambda count: bar.advance(task, count * rank.num_processes)
 
 
-@torch.no_grad()
-def score(
-    network: nn.Module,
-    samples: Samples,
-    classes: tuple[str, ...],
-    ignore_index: int | None = None,
-    loss: Callable[[Tensor, Tensor], Tensor] | None = None,
-    on_batch: Callable[[int], None] = lambda size: None,
-) -> Scores:
-    """Run `network`, in evaluation mode, on `samples` of any sizes. Ranks share the work."""
-    state, memory_format = this_rank(), memory_format_of(network)
-    network.eval()
-    confusion = torch.zeros(len(classes), len(classes), dtype=torch.int64, device=state.device)
-    total_loss = torch.zeros((), device=state.device)
-    for batch in _batches(samples, state.process_index, state.num_processes):
-        images, labels = collate(batch, len(classes), ignore_index, memory_format)
-        logits, labels = network(images.to(state.device)), labels.to(state.device)
-        confusion += confusion_matrix(logits, labels, len(classes), ignore_index)
-        total_loss += torch.nan if loss is None else loss(logits, labels) * len(images)
-        on_batch(len(images))
-    confusion, total_loss = reduce([confusion, total_loss], "sum")
-    return Scores(classes, confusion.cpu(), len(samples), total_loss.item() / len(samples))
-
-
-@dataclasses.dataclass
-class _NormalScores:
-    """Records as the tracker's network reads them."""
-
-    records: Samples
-
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
-        record, labels = self.records[index]
-        return normal_scores(record), labels
-
-
-def _batches(samples: Samples, rank: int, ranks: int) -> Iterator[list[tuple[Any, Any]]]:
-    """Neighbours of one shape, about BATCH_PIXELS at a time. Batches do not depend on the number of ranks."""
-    height, width = samples[0][1].shape[-2:]
-    size = max(1, BATCH_PIXELS // (height * width))
-    for start in range(rank * size, len(samples), ranks * size):
-        chunk = (samples[index] for index in range(start, min(start + size, len(samples))))
-        for _, alike in itertools.groupby(chunk, key=lambda sample: sample[0].shape):
-            yield list(alike)
+def _score_masks(segmenter: Segmenter, samples: Sequence[Sample], classes: ClassMap) -> Scores:
+    rank = this_rank()
+    share = samples[rank.process_index :: rank.num_processes]
+    opened = ((sample, segmenter.open(sample.image, sample.window)) for sample in share)
+    confusion = torch.zeros(len(classes), len(classes), dtype=torch.int64)
+    with _progress(len(samples)) as advance:
+        for (sample, image), predicted in segmenter.stream(opened, lambda item: item[1]):
+            labels = sample.labels(classes)
+            for band in image.raster.bands():
+                labels[band][predicted[band] == IGNORE] = IGNORE
+                found, true = (torch.from_numpy(each[band]) for each in (predicted, labels))
+                confusion += confusion_matrix(found, true, len(classes), IGNORE)
+            advance(1)
+    return Scores(classes.names, reduce(confusion.to(rank.device), "sum").cpu(), len(samples))

@@ -9,13 +9,15 @@ import torch
 from rich.console import Console
 from torch import nn
 
+from ..data.dataset import Data
+from ..inference.preparation import Preparation
 from ..networks import network_class
-from .checkpoint import Checkpoint, load_checkpoint
-from .data import Data, load_data
+from ..networks.checkpoint import Checkpoint, load_checkpoint
 from .ranks import from_main, this_rank
-from .recipe import Recipe, checked_arguments
+from .recipe import LOCATIONS, Recipe, checked_arguments
 from .report import Report, reporting, summary
-from .run import LOGS, Run
+from .run import LOGS, Run, former_defaults
+from .sources import load_data
 from .trainer import Trainer
 
 
@@ -39,11 +41,16 @@ def train(
     """
     main = this_rank().is_main_process
     console = Console(stderr=True, quiet=quiet or not main, markup=False, highlight=False, soft_wrap=True)
+    former = from_main(lambda: former_defaults(Path(out)))
+    recipe = recipe.with_defaults(former)
     network, data, config = assemble(recipe, network, data)
-    trainer, run = Trainer(recipe, network, data), Run(Path(out), config)
+    trainer = Trainer(recipe, network, data)
+    run = Run(Path(out), config | ({"former_defaults": former} if former else {}))
     with contextlib.ExitStack() as stack:
         start = _restore(trainer, from_main(lambda: stack.enter_context(run.opened())))
         console.print(f"Classes: {data.metadata.get('classes', ' '.join(data.classes))}")
+        for storage, scale in (Preparation.of(data.metadata).scales or {}).items():
+            console.print(f"Levels of {storage} images: {scale}")
         console.print(
             f"Images: {len(data.train)} training, {len(data.validation)} validation, {len(data.test)} test"
         )
@@ -85,8 +92,8 @@ def assemble(
     stored = recipe.model_dump(mode="json")
     if data is None:
         data = load_data(recipe.data)
-        if "path" in recipe.data:  # so that `evaluate` finds it from any directory
-            stored["data"]["path"] = str(Path(recipe.data["path"]).resolve())
+        for key in filter(recipe.data.get, LOCATIONS):  # so that `evaluate` finds it from any directory
+            stored["data"][key] = str(Path(str(recipe.data[key])).resolve())
     else:
         stored["data"] = None
     if not (len(data.train) and len(data.validation)):

@@ -9,16 +9,16 @@ from rich.text import Text
 from torch import Tensor
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
-from ..networks.inference import predicted_classes
-
 # Each metric is TP / (TP + a·FP + b·FN). These are (a, b).
 METRICS = {"recall": (0, 1), "precision": (1, 0), "f1": (0.5, 0.5), "f3": (0.1, 0.9), "iou": (1, 1)}
 
 
-def confusion_matrix(logits: Tensor, labels: Tensor, classes: int, ignore_index: int | None = None) -> Tensor:
+def confusion_matrix(
+    predicted: Tensor, labels: Tensor, classes: int, ignore_index: int | None = None
+) -> Tensor:
     """Pixel counts, indexed by [labelled class, predicted class]."""
     return multiclass_confusion_matrix(
-        predicted_classes(logits), labels.long(), classes, ignore_index=ignore_index, validate_args=False
+        predicted.long(), labels.long(), classes, ignore_index=ignore_index, validate_args=False
     )
 
 
@@ -28,7 +28,7 @@ class Scores:
     confusion: Tensor
     images: int
     loss: float = math.nan
-    left_out: int = 0  # images not scored because the model has seen them
+    left_out: int = 0  # images that the model has seen, or that are not for test
 
     def per_class(self, metric: str) -> Tensor:
         """The metric for each class: NaN where it is 0/0, as recall is for a class that is never labelled."""
@@ -58,7 +58,7 @@ class Scores:
         title = "1 image" if self.images == 1 else f"{self.images} images"
         table = Table("class", "recall", "precision", "F1", "F3", "IoU", title=title)
         if self.left_out:
-            table.caption = f"{self.left_out} left out: seen in training or validation"
+            table.caption = f"{self.left_out} left out: seen in training, or not for test"
         for name, scores in self.as_dict().items():
             table.add_row(
                 Text(name), *("-" if value is None else f"{value:.4f}" for value in scores.values())

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import btrkernels
 
-from .data import Data
+from ..data.dataset import Data
 from .recipe import Loss
 
 FREQUENCY_SAMPLES = 1000
@@ -18,6 +18,7 @@ FREQUENCY_SAMPLES = 1000
 
 class Objective:
     def __init__(self, loss: Loss, data: Data, device: torch.device) -> None:
+        check_weights(loss, data)
         self.loss = loss
         self.ignore_index = data.ignore_index
         self.class_weights = inverse_frequency(data).to(device) if loss.class_weights != "equal" else None
@@ -67,6 +68,15 @@ class Objective:
             torch.distributed.all_reduce(total, group=group)
             total /= group.size()
         return (losses * weights).sum() / total.clamp(min=torch.finfo().tiny)
+
+
+def check_weights(loss: Loss, data: Data) -> None:
+    overlap_alone = loss.name != "ce" and not loss.cross_entropy
+    if loss.class_weights != "equal" and overlap_alone and len(data.classes) == 2:
+        raise ValueError(
+            f"class weights do nothing for {loss.name} with a single class beside the background: "
+            "weigh its misses with loss.alpha and loss.beta, or use weighted-ce"
+        )
 
 
 def inverse_frequency(data: Data) -> Tensor:

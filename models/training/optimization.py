@@ -13,7 +13,11 @@ POLY_POWER = 0.9
 def build_optimizer(network: nn.Module, recipe: Optimizer) -> torch.optim.Optimizer:
     parameters, rate, decay = network.parameters(), recipe.learning_rate, recipe.weight_decay
     if recipe.name == "sgd":
-        return torch.optim.SGD(parameters, rate, recipe.momentum, weight_decay=decay, fused=True)
+        sgd = torch.optim.SGD(parameters, rate, recipe.momentum, weight_decay=decay, fused=True)
+        # Fused SGD leaves its momentum uninitialised if GradScaler skips the first step.
+        for weight in network.parameters() if recipe.momentum else ():
+            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return sgd
     adam = torch.optim.AdamW if recipe.name == "adamw" else torch.optim.Adam
     return adam(parameters, rate, (recipe.momentum, 0.999), weight_decay=decay, fused=True)
 
@@ -39,7 +43,7 @@ def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
     parameters = optimizer.param_groups[0]["params"]
-    state: dict[int, dict[str, Tensor]] = {}
+    state = optimizer.state_dict()["state"]
     for key, value in tensors.items():
         index, name = key.split(".")
         # Back to the parameter's memory format, which the multi-tensor kernels rely on.

@@ -2,10 +2,11 @@
 
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import pydantic
 from pydantic import (
@@ -18,6 +19,9 @@ from pydantic import (
     PositiveInt,
 )
 
+from ..io.errors import naming
+from ..io.text import open_text
+
 if sys.version_info >= (3, 11):
     import tomllib
 else:
@@ -25,10 +29,18 @@ else:
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 _STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-_PATHS = {"data.path", "training.start_from"}  # in a file, relative to that file
+LOCATIONS = ("path", "images", "masks")  # the keys of [data] that say where it is
+_DATA_PATHS = {f"data.{key}" for key in LOCATIONS}
+_PATHS = {*_DATA_PATHS, "training.start_from"}  # in a file, relative to that file
 # A table's other keys are arguments of what these name. Every source takes `data.crop`.
 _CHOICES = {"network.name": None, "data.source": "folder"}
-_OTHER_BUDGET = {"training.steps": "training.epochs", "training.epochs": "training.steps"}
+_ALTERNATIVES = {
+    "training.steps": ["training.epochs"],
+    "training.epochs": ["training.steps"],
+    "data.path": ["data.images", "data.masks"],
+    "data.images": ["data.path"],
+    "data.masks": ["data.path"],
+}
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Model = TypeVar("Model", bound=BaseModel)
@@ -98,6 +110,12 @@ class Recipe(BaseModel):
     optimizer: Optimizer = Optimizer()
     training: Training
 
+    def with_defaults(self, tables: Mapping[str, Mapping[str, Any]]) -> "Recipe":
+        """This recipe, with the given values for the keys of `network` and `data` that it leaves out."""
+        return self.model_copy(
+            update={name: {**values, **getattr(self, name)} for name, values in tables.items()}
+        )
+
 
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a shipped recipe by name, or a TOML file. `overrides` is like `{"training.steps": 100}`."""
@@ -118,7 +136,7 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         raise ValueError(f"--set takes TABLE.KEY=VALUE, not {setting!r}")
     try:
         return key.strip(), tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         return key.strip(), {"true": True, "false": False, "none": None}.get(
             text.strip().lower(), text.strip()
         )
@@ -129,6 +147,12 @@ def checked_arguments(function: Callable[..., Any], options: Mapping[str, Any], 
     fields: dict[str, Any] = {
         name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
         for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
+    }
+    # A name or a path may be all digits, which TOML reads as a number.
+    textual = {name for name, (kind, _) in fields.items() if {str, Path} & {kind, *get_args(kind)}}
+    options = {
+        key: str(value) if key in textual and type(value) in (int, float) else value
+        for key, value in options.items()
     }
     return dict(_validate(pydantic.create_model(table, __config__=_STRICT, **fields), options, f"{table}."))
 
@@ -151,10 +175,16 @@ def _read(recipe: str | Path, folder: Path, children: tuple[Path, ...]) -> dict[
         raise FileNotFoundError(f"{recipe} is neither a file nor a shipped recipe ({', '.join(shipped)})")
     if path.resolve() in children:
         raise ValueError(f"{path} extends itself")
-    try:
-        settings = flatten(tomllib.loads(path.read_text("utf-8-sig")))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
+    with naming(path), open_text(path) as file:
+        try:
+            settings = flatten(tomllib.loads(file.read()))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            hint = (
+                ". Put a Windows path in single quotes"
+                if re.search(r"Unescaped|hex value", str(error))
+                else ""
+            )
+            raise ValueError(f"not TOML: {error}{hint}") from error
     for key in _PATHS & settings.keys():
         if settings[key] != "none":
             settings[key] = str(path.parent / Path(str(settings[key])).expanduser())
@@ -167,9 +197,9 @@ def _read(recipe: str | Path, folder: Path, children: tuple[Path, ...]) -> dict[
 
 def _overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """`overrides` on top of `settings`, less those settings that no longer apply."""
-    if "data.path" in overrides and settings.get("data.source", "folder") != "folder":
+    if _DATA_PATHS & overrides.keys() and settings.get("data.source", "folder") != "folder":
         overrides = {"data.source": "folder", **overrides}
-    replaced = {_OTHER_BUDGET.get(key) for key in overrides}
+    replaced = {other for key in overrides for other in _ALTERNATIVES.get(key, ())}
     for choice, default in _CHOICES.items():
         if choice in overrides and overrides[choice] != settings.get(choice, default):
             table = choice.partition(".")[0]

@@ -7,16 +7,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
+from ..io.output import LOCK, locked, visible_names
+from ..networks.checkpoint import BEST, LAST, Checkpoint, load_checkpoint
+from .recipe import LOCATIONS, flatten
 
-from .checkpoint import BEST, LAST, PARTIAL, Checkpoint, load_checkpoint
-from .recipe import flatten
-
-LOCK = ".lock"
 LOGS = "logs"
 MIN_SAVE_INTERVAL = 10.0  # seconds
 SAVE_TIME_SHARE = 0.02
-_FREE_TO_CHANGE = {"recipe.training.workers", "recipe.data.path"}
+# The network's bound is compared in the recipe. A migration may have folded it into the weights.
+_FREE_TO_CHANGE = {
+    "recipe.training.workers",
+    "network.sweep_gain",
+    *(f"recipe.data.{key}" for key in LOCATIONS),
+}
+
+
+def former_defaults(folder: Path) -> dict[str, dict[str, Any]]:
+    """By table, the defaults under which the run in `folder` began, where they have changed since."""
+    return (
+        load_checkpoint(folder / LAST).config.get("former_defaults", {}) if (folder / LAST).is_file() else {}
+    )
 
 
 class Run:
@@ -33,12 +43,7 @@ class Run:
     def opened(self) -> Iterator[Checkpoint | None]:
         """Keep other jobs out of the folder. Gives the checkpoint to resume from, if there is one."""
         self._refuse_other_content()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.folder / LOCK).acquire(timeout=0)
-        except filelock.Timeout:
-            raise FileExistsError(f"another process is training into {self.folder}") from None
-        with lock:
+        with locked(self.folder, "training into"):
             self.best = self._own(BEST).config if (self.folder / BEST).exists() else None
             self._next_save = time.monotonic() + MIN_SAVE_INTERVAL
             yield self._own(LAST) if (self.folder / LAST).exists() else None
@@ -68,15 +73,14 @@ class Run:
         Checkpoint(self.best, snapshot.weights, {}).save(self.folder / BEST)
 
     def _refuse_other_content(self) -> None:
-        names = {path.name for path in self.folder.iterdir()} if self.folder.exists() else set()
+        names = visible_names(self.folder)
         if LAST in names:
             return
         if BEST in names:
             raise FileExistsError(
                 f"{self.folder} holds a trained model but no {LAST} to resume: choose another folder"
             )
-        ours = {LOGS, LAST + PARTIAL} if LOCK in names else set()
-        if any(not name.startswith(".") for name in names - ours):
+        if names - ({LOGS} if (self.folder / LOCK).exists() else set()):
             raise FileExistsError(f"{self.folder} is not empty and holds no run: choose another folder")
 
     def _own(self, name: str) -> Checkpoint:

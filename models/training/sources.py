@@ -1,12 +1,23 @@
 """The data that recipes can name. A function's arguments are the keys of the `[data]` table."""
 
-from pydantic import NonNegativeInt, PositiveInt
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from ..btr.datasets import PaperDataset, WideDataset
-from ..btr.normalise import NORMAL_SCORES
-from .data import Data, first
+from pydantic import NonNegativeInt, PositiveInt
+from torch.utils.data import Subset
+
+from ..data.dataset import Data, Samples
+from ..data.simulated import PaperDataset, WideDataset
+from ..data.source import folder
+from ..inference.preparation import Preparation
+from .recipe import checked_arguments
 
 Size = tuple[PositiveInt, PositiveInt]
+
+
+def first(samples: Samples, count: int | None) -> Samples:
+    """At most `count` samples, or all of them for None."""
+    return Subset(samples, range(len(samples))[:count])  # type: ignore[arg-type]
 
 
 def btr(
@@ -34,4 +45,16 @@ def wide(crop: Size = (192, 128), seed: NonNegativeInt = 0) -> Data:
     train, validation, test = (
         WideDataset(split, size, seed=seed, crop=crop) for split, size in sizes.items()
     )
-    return Data(train, validation, test, metadata={"input": NORMAL_SCORES})
+    return Data(train, validation, test, metadata=Preparation(ranks=True).stored())
+
+
+SOURCES: dict[str, Callable[..., Data]] = {"btr": btr, "folder": folder, "wide": wide}
+
+
+def load_data(table: Mapping[str, Any]) -> Data:
+    """The data that a recipe's `[data]` table describes."""
+    options = dict(table)
+    name = options.pop("source", "folder")
+    if str(name) not in SOURCES:
+        raise ValueError(f"recipe: data.source must be one of {', '.join(SOURCES)}, not {name!r}")
+    return SOURCES[name](**checked_arguments(SOURCES[name], options, "data"))

@@ -9,15 +9,16 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import Tensor, nn
 
-from ..networks.inference import native_half_type
-from .checkpoint import Checkpoint
-from .data import Data, TrainingBatches, memory_format_of
-from .evaluation import score
+from ..data.dataset import Data
+from ..inference.predictions import memory_format_of, native_half_type
+from ..networks.checkpoint import Checkpoint
+from .batches import CAN_FORK, TrainingBatches
 from .metrics import METRICS
 from .objective import Objective
 from .optimization import build_optimizer, learning_rate, optimizer_tensors, restore_optimizer
 from .ranks import this_rank
 from .recipe import Recipe
+from .scoring import score
 
 GPU_WORKERS = 4
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -46,7 +47,7 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
 
         if ranks > 1 and device.type == "cuda":
-            network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
+            network = with_synchronized_norms(network)
         self.network = network.to(device)
         self.replica = self.accelerator.prepare_model(self.network)
         self.optimizer = build_optimizer(self.network, recipe.optimizer)
@@ -57,7 +58,9 @@ class Trainer:
         settings, rank = self.recipe.training, this_rank()
         workers = settings.workers
         if workers is None:  # on the CPU the network already uses every core
-            workers = 0 if rank.device.type == "cpu" else min(GPU_WORKERS, os.cpu_count() or 1)
+            workers = (
+                0 if rank.device.type == "cpu" or not CAN_FORK else min(GPU_WORKERS, os.cpu_count() or 1)
+            )
         batches = TrainingBatches(
             self.data,
             settings.batch_size,
@@ -98,9 +101,7 @@ class Trainer:
     def validate(self, step: int) -> dict[str, float]:
         broadcast(list(self.network.buffers()))  # every rank scores the batch statistics that get saved
         with self.autocast:
-            scores = score(
-                self.network, self.data.validation, self.data.classes, self.data.ignore_index, self.objective
-            )
+            scores = score(self.network, self.data.validation, self.data, self.objective)
         if not math.isfinite(scores.loss):
             raise diverged(f"the validation loss is {scores.loss}", step)
         return {"loss": scores.loss} | {metric: scores.mean(metric) for metric in METRICS}
@@ -131,6 +132,13 @@ class Trainer:
             raise ValueError(
                 f"for {classes} classes the network must return logits of shape {shapes[0]}, not {got}"
             )
+
+
+def with_synchronized_norms(network: nn.Module) -> nn.Module:
+    """timm's conversion, since torch's drops the activations that timm keeps inside its norm layers."""
+    from timm.layers import convert_sync_batchnorm
+
+    return convert_sync_batchnorm(network)
 
 
 def autocast_dtype(mixed_precision: str, device: torch.device) -> torch.dtype | None:

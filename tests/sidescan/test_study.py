@@ -3,6 +3,7 @@ import shutil
 from collections import defaultdict
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 import torch
@@ -11,12 +12,12 @@ from typer.testing import CliRunner
 
 from btrkernels.models.cli import app
 from btrkernels.models.data.source import folder
+from btrkernels.models.networks.checkpoint import load_checkpoint
 from btrkernels.models.sidescan.arms import arm_name, arm_recipe
 from btrkernels.models.sidescan.study import study
-from btrkernels.models.training.checkpoint import load_checkpoint
 from btrkernels.models.training.recipe import load_recipe
 from btrkernels.models.training.trainer import Trainer
-from tests.sidescan.folders import ENCODINGS, scene, write_group, write_pair
+from tests.data.folders import ENCODINGS, scene, write_group, write_pair
 
 RIVER = Path(__file__).parents[3] / "shared/data/river-sidescan"
 GROUPS = ("=1+1", "sand, $fine$")
@@ -51,8 +52,8 @@ def read_csv(path):
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
-    for seed, (group, encoding) in enumerate(zip(GROUPS, ("indices", "RGB"), strict=True)):
-        write_group(root / group, 10, [ENCODINGS[encoding]], name="@line{}_" + f"{seed}.png", seed=seed)
+    for seed, group in enumerate(GROUPS):
+        write_group(root / group, 10, [ENCODINGS["RGB"]], name="@line{}_" + f"{seed}.png", seed=seed)
     return root
 
 
@@ -98,7 +99,7 @@ def test_the_split_is_listed_as_text_and_keeps_recordings_whole_across_groups(fi
 
 def test_the_mapping_is_printed_and_stored_and_the_figures_are_drawn(finished):
     out, printed = finished
-    mapping = "background=0 highlight=1,#ff0000 shadow=2,#00ff00"
+    mapping = "background=0 highlight=#ff0000 shadow=#00ff00"
     assert mapping in printed
     assert "…" not in printed  # the table is not cut short
     assert load_checkpoint(out / "runs/ce/all/fold1").config["data"]["classes"] == mapping
@@ -137,6 +138,43 @@ def test_another_study_never_replaces_the_results(data, finished, options, messa
     with pytest.raises(FileExistsError, match=message):
         run_study(data, finished[0], "--recording", r"line\d", *options)
     assert (finished[0] / "results.csv").read_bytes() == before
+
+
+def test_a_study_replaces_only_the_results_that_it_wrote(data, tmp_path):
+    (tmp_path / "theirs/runs").mkdir(parents=True)
+    (tmp_path / "theirs/results.csv").write_text("mine")
+    with pytest.raises(FileExistsError, match="holds no study"):
+        study(tiny_recipe(data), tmp_path / "theirs", pooled=True)
+    assert (tmp_path / "theirs/results.csv").read_text() == "mine"
+
+    study(tiny_recipe(data), out := tmp_path / "ours", ["ce"], pooled=True)
+    study(tiny_recipe(data), out, ["ce", "tl"], pooled=True)
+    (out / "results.csv").write_text("edited")
+    with pytest.raises(FileExistsError, match=r"results\.csv exists.*--overwrite"):
+        study(tiny_recipe(data), out, ["ce", "tl"], pooled=True)
+    study(tiny_recipe(data), out, ["ce", "tl"], pooled=True, overwrite=True)
+    assert {row["loss"] for row in read_csv(out / "results.csv")} == {"ce", "tl"}
+
+
+def test_two_studies_cannot_share_a_folder(data, tmp_path):
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(FileExistsError, match="another process"):
+        study(tiny_recipe(data), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((6800, 83), [], "squash them to 32×32.*seabed-tiles"),
+        ((24, 28), ["--loss", "ce", "--loss", "weighted-mtl"], "class weights do nothing for mtl"),
+        ((24, 28), ["--set", "data.folds=four"], "data.folds = 'four': should be a valid integer"),
+    ],
+)
+def test_a_study_that_would_mislead_is_refused_before_it_starts(tmp_path, shape, options, message):
+    write_group(tmp_path / "data", 5, shape=shape, classes=2)
+    with pytest.raises(ValueError, match=message):
+        arguments = ["study", str(tmp_path / "data"), "--out", str(tmp_path / "out"), *options]
+        CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_faulty_mask_stops_the_study_before_anything_is_written(data, tmp_path):

@@ -1,7 +1,11 @@
+from functools import partial
+
 import pytest
 import torch
 
-from btrkernels.models import UNet
+from btrkernels import Sweep
+from btrkernels.models import DeepLabV3Plus, UNet
+from btrkernels.models.networks.tracker import Tracker
 
 
 def test_the_default_is_the_papers_size():
@@ -39,11 +43,18 @@ def test_bad_arguments_are_named(options):
 
 @pytest.mark.parametrize("context", ["sc", "msc"])
 def test_bounded_sweeps_stay_bounded_on_a_long_strip_whatever_their_weights(context):
-    def largest(gain):
-        layer = UNet(depth=1, width=4, context=context, sweep_gain=gain).context
+    def largest(gain, rows):
+        layer = UNet(depth=1, width=4, context=context, sweep_gain=gain).context.eval()
         for parameter in layer.parameters():
             parameter.detach().fill_(1)
-        return layer(torch.ones(1, 8, 300, 20)).max()
+        return layer(torch.ones(1, 8, rows, 20)).max()
 
-    assert not largest(None).isfinite()
-    assert largest(0.5) < (1 / (1 - 0.5)) ** 4 * 1.01
+    assert not largest(None, 300).isfinite()
+    assert largest(0.5, 3000) < 1.01 * largest(0.5, 300) < 100
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: UNet(width=2, context="sc"), Tracker, partial(DeepLabV3Plus, backbone="resnet10t")]
+)
+def test_every_network_bounds_its_sweeps_by_default(build):
+    assert {module.max_gain for module in build().modules() if isinstance(module, Sweep)} == {0.9}

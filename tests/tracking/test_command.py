@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 from PIL import Image
 
 from btrkernels.models import track
-from btrkernels.models.extras import TRAIN_EXTRA
+from btrkernels.models.extras import EXTRAS
 from btrkernels.models.tracking.demo import track_simulated
 
 from ..training.test_commands import command
@@ -47,6 +48,30 @@ def test_a_bad_file_stops_no_other_and_equal_stems_do_not_collide(tmp_path, save
     assert lengths == {"a.tracks.csv": 121, "a-2.tracks.csv": 1}
 
 
+def test_names_and_headers_that_break_libraries_stop_no_other_file(tmp_path, saved, capsys):
+    latin, long, vast = (tmp_path / f"{stem}.npy" for stem in (os.fsdecode(b"caf\xe9"), "x" * 248, "vast"))
+    for path in (latin, long):
+        path.write_bytes(saved.read_bytes())
+    with vast.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f8", "fortran_order": False, "shape": (10**30, 8)}
+        )
+    assert command("track", latin, long, vast, saved, "--out", tmp_path / "out") == 1
+    errors = capsys.readouterr().err.splitlines()
+    assert len(errors) == 2 and "too long" in errors[0] and "vast.npy" in errors[1]
+    assert sorted(path.name.split(".")[0] for path in tmp_path.glob("out/*")) == ["a"] * 3 + [latin.stem] * 3
+
+
+def test_an_earlier_calls_tracks_are_replaced_only_with_overwrite(tmp_path, saved, capsys):
+    assert command("track", saved, "--out", tmp_path) == 0
+    assert "-180° to 177.188° (assumed), time running down at 1 s a row (assumed)" in capsys.readouterr().out
+    before = (tmp_path / "a.tracks.csv").read_text()
+    assert "--overwrite" in command("track", saved, "--out", tmp_path, "--seconds-per-row", 2)
+    assert (tmp_path / "a.tracks.csv").read_text() == before
+    assert command("track", saved, "--out", tmp_path, "--seconds-per-row", 2, "--overwrite") == 0
+    assert (tmp_path / "a.tracks.csv").read_text() != before
+
+
 def test_an_input_is_never_overwritten(tmp_path, saved):
     assert "would be overwritten" in command("track", saved, tmp_path / "a.mask.png", "--out", tmp_path)
 
@@ -68,8 +93,8 @@ def test_a_bad_option_gets_one_line(tmp_path, saved, option, value, message):
     "recipe", [["tracker"], ["btr-paper", "--set", "network.backbone=resnet18"]], ids=lambda words: words[0]
 )
 def test_another_model_is_used(tmp_path, saved, recipe, monkeypatch):
-    monkeypatch.setattr("btrkernels.models.btr.datasets.PaperDataset.__len__", lambda _: 2)
-    monkeypatch.setattr("btrkernels.models.btr.datasets.WideDataset.__len__", lambda _: 2)
+    monkeypatch.setattr("btrkernels.models.data.simulated.PaperDataset.__len__", lambda _: 2)
+    monkeypatch.setattr("btrkernels.models.data.simulated.WideDataset.__len__", lambda _: 2)
     settings = ["training.steps=1", "training.batch_size=2", "training.workers=0", "data.crop=[32,32]"]
     settings += ["data.validation_crop=[32,32]"] * (recipe[0] == "btr-paper")
     assert command("train", *recipe, "--out", tmp_path / "run", *(f"--set={each}" for each in settings)) == 0
@@ -78,7 +103,7 @@ def test_another_model_is_used(tmp_path, saved, recipe, monkeypatch):
 
 
 def test_track_needs_only_the_base_install(tmp_path, saved):
-    absent = sorted(set(TRAIN_EXTRA) - {"pydantic"})  # which Typer brings
+    absent = sorted((EXTRAS["train"] | EXTRAS["formats"]) - {"pydantic"})  # which Typer brings
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); "
     code += "from btrkernels.models.cli import main; main()"
     words = [sys.executable, "-c", code, "track", saved, "--out", tmp_path]
@@ -89,3 +114,6 @@ def test_the_demo_finds_its_five_targets(tmp_path):
     tracks, files = track_simulated(tmp_path)
     assert len(tracks) == 5 and min(len(found.rows) for found in tracks) > 680
     assert sorted(files) == sorted(tmp_path.iterdir())
+    with pytest.raises(FileExistsError):
+        track_simulated(tmp_path)
+    track_simulated(tmp_path, overwrite=True)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from btrkernels.models.tracking.linking import FILLED_GAP, MAX_GAP, link
+from btrkernels.models.tracking.association.linking import FILLED_GAP, MAX_GAP, link
 from btrkernels.models.tracking.peaks import Peaks, find_peaks
 
 from .scenes import error

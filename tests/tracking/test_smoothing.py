@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from btrkernels.models.tracking.smoothing import smooth, spline
+from btrkernels.models.tracking.refinement.smoothing import smooth, spline
 
 
 def test_the_banded_spline_equals_dense_algebra():

@@ -10,8 +10,8 @@ from scipy.signal import lfilter
 from bench.tracker import NOISES, f_score, overlap, towed_array_overlap
 from bench.tracker_jobs import long_record
 from btrkernels.models import load_checkpoint, load_recipe, track
-from btrkernels.models.btr.paper import PaperRecords
 from btrkernels.models.networks.tracker import Tracker
+from btrkernels.models.simulate.paper import PaperRecords
 from btrkernels.models.tracking import detection
 
 from .scenes import drawn, error
@@ -25,7 +25,7 @@ RECORD = drawn(PATH)
 def test_the_shipped_weights_are_small_and_come_from_the_shipped_recipe():
     assert detection.SHIPPED_WEIGHTS.stat().st_size < 2e6
     stored = load_checkpoint(detection.SHIPPED_WEIGHTS).config["recipe"]
-    recipe = load_recipe("tracker")
+    recipe = load_recipe("tracker", {"network.sweep_gain": None})
     assert type(recipe).model_validate(stored) == recipe
 
 

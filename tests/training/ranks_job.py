@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from btrkernels.models import evaluate, train
-from btrkernels.models.training import evaluation
+from btrkernels.models.training import scoring
 from btrkernels.models.training.run import Run
 
 from .toys import toy_data, toy_network, toy_recipe
@@ -45,7 +45,7 @@ def refusal(*arguments, **training):
 def main(root):
     rank = os.environ["RANK"]
     folder = root / f"rank{rank}"
-    evaluation.BATCH_PIXELS = 2 * 12 * 12  # three batches for two ranks
+    scoring.BATCH_PIXELS = 2 * 12 * 12  # three batches for two ranks
     Run.save_is_due = lambda self: True
     for loss in LOSSES:
         fit(folder / loss, loss)

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from btrkernels.models import load_checkpoint
-from btrkernels.models.training import checkpoint
-from btrkernels.models.training.checkpoint import Checkpoint
+from btrkernels.models.networks import checkpoint
+from btrkernels.models.networks.checkpoint import Checkpoint
 
 from .toys import assert_same_weights, toy_network
 
@@ -40,9 +40,9 @@ def test_a_failed_write_leaves_the_old_checkpoint(tmp_path, monkeypatch):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(checkpoint, "FORMAT", 2)
+        future.setattr(checkpoint, "FORMAT", 3)
         checkpoint_of(toy_network()).save(tmp_path / "c")
-    with pytest.raises(ValueError, match="has format 2, and this release reads format 1"):
+    with pytest.raises(ValueError, match="has format 3, and this release reads up to format 2"):
         load_checkpoint(tmp_path / "c")
 
 

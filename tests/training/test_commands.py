@@ -4,14 +4,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from bench.training import main as time_steps
 from btrkernels.models import cli, evaluate, load_checkpoint
-from btrkernels.models.extras import TRAIN_EXTRA
+from btrkernels.models.extras import EXTRAS
 
 from .toys import squares, write_folder
 
+REPOSITORY = Path(__file__).parents[2]
 RIVER = Path(__file__).parents[3] / "shared" / "data" / "river-sidescan" / "H"
 TINY_UNET = """
 network = { name = "unet", depth = 1, width = 8, batch_norm = true }
@@ -71,6 +74,28 @@ def test_a_run_follows_its_data_to_another_folder_but_not_to_other_images(root, 
     assert command(*again) == 0
     shutil.copytree(write_folder(tmp_path / "new", squares(20, 5, side=16)), moved, dirs_exist_ok=True)
     assert "holds a run that differs in data.images" in command(*again)
+
+
+def test_a_run_on_one_group_is_scored_on_that_groups_test_images(root, tmp_path, capsys):
+    for seed, group in enumerate(("2019", "2020")):
+        write_folder(tmp_path / "data" / group, squares(10, seed))
+    words = ["--data", tmp_path / "data", "--set", "data.group=2019", "--set", "training.steps=1"]
+    assert command("train", root / "unet.toml", *words, "--out", tmp_path / "run") == 0
+    assert scores(capsys, tmp_path / "run")["images"] == 2
+    assert scores(capsys, tmp_path / "run", "--data", tmp_path / "data" / "2020")["images"] == 10
+
+
+def test_images_and_masks_in_folders_of_any_names_with_unlabelled_pixels(root, tmp_path, capsys):
+    samples = squares(10, 0)
+    write_folder(tmp_path, samples)
+    for path, (_, labels) in zip(sorted(tmp_path.glob("masks/*")), samples, strict=True):
+        Image.fromarray(np.where(np.arange(12) == 11, np.uint8(255), labels)).save(path)
+    words = ["--images", (tmp_path / "images").rename(tmp_path / "sonar")]
+    words += ["--masks", (tmp_path / "masks").rename(tmp_path / "truth")]
+    assert command("train", root / "unet.toml", *words, "--out", tmp_path / "run") == 0
+    assert "Classes: background=0 target=1 ignore=255" in capsys.readouterr().err
+    assert scores(capsys, tmp_path / "run") == scores(capsys, tmp_path / "run", *words)
+    assert evaluate(tmp_path / "run").confusion.sum() == 2 * 12 * 11
 
 
 def test_the_papers_recipe_trains_and_evaluates_in_one_command(tmp_path, capsys):
@@ -157,7 +182,7 @@ print(json.dumps(report), file=sys.stderr)
 
 
 def test_the_base_install_has_a_light_help_loads_checkpoints_and_names_the_missing_extra(root):
-    script = WITHOUT_THE_EXTRA.format(extra=sorted(TRAIN_EXTRA))
+    script = WITHOUT_THE_EXTRA.format(extra=sorted(EXTRAS["train"]))
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=root, capture_output=True, text=True, check=True
     )

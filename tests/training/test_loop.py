@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -6,9 +9,10 @@ from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
-from btrkernels.models import evaluate, load_checkpoint, train
-from btrkernels.models.training.data import TrainingBatches
-from btrkernels.models.training.trainer import autocast_dtype
+import btrkernels
+from btrkernels.models import DeepLabV3Plus, evaluate, load_checkpoint, train
+from btrkernels.models.training.batches import TrainingBatches
+from btrkernels.models.training.trainer import autocast_dtype, with_synchronized_norms
 
 from .toys import assert_same_weights, squares, toy_data, toy_network, toy_recipe
 
@@ -174,3 +178,42 @@ def test_each_epoch_shows_each_image_once_however_many_ranks_share_it(size, rank
         [torch.stack([share[step][0] for share in shares], 1).flatten() for step in range(size)]
     )
     assert (order.view(-1, size).sort().values == torch.arange(size)).all()
+
+
+def test_synchronizing_batch_norm_keeps_the_activations_inside_timms_norm_layers():
+    network, images = DeepLabV3Plus(backbone="mobilenetv2_100", context=None).eval(), torch.rand(1, 1, 32, 32)
+    want = network(images)
+    synchronized = with_synchronized_norms(network).eval()
+    assert not any(isinstance(module, nn.BatchNorm2d) for module in synchronized.modules())
+    torch.testing.assert_close(synchronized(images), want)
+
+
+def test_sgd_trains_in_float16_after_a_skipped_first_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        torch, "empty_like", lambda like, **options: torch.full_like(like, torch.nan, **options)
+    )
+    network, scales = nn.Conv2d(1, 1, 1), iter([torch.inf] + [1] * 11)
+    network.weight.register_hook(lambda gradient: gradient * next(scales))
+    before = network.weight.item()
+    recipe = toy_recipe({"name": "ce"}, {"name": "sgd"}, mixed_precision="fp16")
+    with btrkernels.use_backend("reference"):
+        train(recipe, tmp_path, network=network, data=toy_data())
+    assert 0 < abs(network.weight.item() - before) < 1
+
+
+UNGUARDED_SCRIPT = """
+import multiprocessing, torch
+from btrkernels.models import Data, load_recipe, train
+
+multiprocessing.set_start_method("spawn", force=True)
+samples = [(image, image[0] > 0.7) for image in torch.rand(8, 1, 8, 8)]
+recipe = load_recipe("deeplab", {"training.steps": 2, "training.workers": 1})
+train(recipe, "run", network=torch.nn.Conv2d(1, 1, 1), data=Data(samples, samples))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there are no workers by default")
+def test_a_script_without_a_main_guard_has_workers_where_python_would_spawn_them(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True)
+    assert load_checkpoint(tmp_path / "run").config["step"] == 2

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from torch import nn
 from torchmetrics import functional as peer
 
-from btrkernels.models.training import evaluation
+from btrkernels.models.training import scoring
 from btrkernels.models.training.metrics import Scores, confusion_matrix
 
-from .toys import squares
+from .toys import squares, toy_data
 
 TWO = ("background", "target")
 
@@ -23,7 +23,9 @@ def test_worked_values():
 def test_every_metric_matches_torchmetrics(classes, seed):
     torch.manual_seed(seed)
     logits, labels = torch.randn(2, classes, 9, 7), torch.randint(classes + 1, (2, 9, 7))
-    scores = Scores(tuple("abcd"[:classes]), confusion_matrix(logits, labels, classes, classes), images=2)
+    scores = Scores(
+        tuple("abcd"[:classes]), confusion_matrix(logits.argmax(1), labels, classes, classes), images=2
+    )
     options = {"task": "multiclass", "num_classes": classes, "average": "none", "ignore_index": classes}
     for metric, want in {
         "recall": peer.recall(logits, labels, **options),
@@ -43,11 +45,11 @@ def test_zero_over_zero_is_not_a_score():
 
 @pytest.mark.parametrize("batch_pixels", [1, 500, 10**6])
 def test_counts_are_pooled_over_images_of_different_sizes(monkeypatch, batch_pixels):
-    monkeypatch.setattr(evaluation, "BATCH_PIXELS", batch_pixels)
+    monkeypatch.setattr(scoring, "BATCH_PIXELS", batch_pixels)
     samples = squares(3, 0) + squares(2, 1, side=20) + squares(2, 2)
     threshold = nn.Conv2d(1, 1, 1)
     threshold.load_state_dict({"weight": torch.ones(1, 1, 1, 1), "bias": torch.tensor([-0.8])})
     hits = sum((image > 0.8).sum() for image, _ in samples)
     labelled = sum(labels.sum() for _, labels in samples)
-    scores = evaluation.score(threshold, samples, TWO)
+    scores = scoring.score(threshold, samples, toy_data())
     assert scores.confusion.tolist() == [[5 * 144 + 2 * 400 - labelled, 0], [labelled - hits, hits]]

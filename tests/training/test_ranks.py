@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from btrkernels.models import evaluate, load_checkpoint
-from btrkernels.models.training.checkpoint import LAST
+from btrkernels.models.networks.checkpoint import LAST
 
 from .ranks_job import LOSSES, fit
 from .toys import assert_same_weights, toy_data, toy_network

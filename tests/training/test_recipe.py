@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from btrkernels.models import load_recipe
-from btrkernels.models.training.data import load_data
 from btrkernels.models.training.loop import build_network
 from btrkernels.models.training.recipe import SHIPPED, parse_setting
+from btrkernels.models.training.sources import load_data
 
 from .toys import squares, write_folder
 
@@ -121,3 +121,13 @@ def test_a_cycle_and_a_missing_recipe(tmp_path):
         load_recipe(saved(tmp_path / "r.toml", 'extends = "r.toml"'))
     with pytest.raises(FileNotFoundError, match=r"neither a file nor a shipped recipe .*deeplab"):
         load_recipe("deplab")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_recipe_as_windows_saves_it(tmp_path, encoding):
+    text = 'extends = "seabed"\r\n# données du fond\r\n[data]\r\nclasses = "fond=0 épave=1"\r\n'
+    (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
+    assert load_recipe(tmp_path / "mine.toml").data["classes"] == "fond=0 épave=1"
+    (tmp_path / "mine.toml").write_bytes((text + r'path = "C:\Users\me"').encode(encoding))
+    with pytest.raises(ValueError, match="Windows path in single quotes"):
+        load_recipe(tmp_path / "mine.toml")

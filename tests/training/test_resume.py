@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from btrkernels.models import load_checkpoint, train
-from btrkernels.models.training.checkpoint import BEST, LAST, Checkpoint
+from btrkernels.models.networks.checkpoint import BEST, LAST, Checkpoint
 
 from .toys import assert_same_weights, squares, toy_data, toy_network, toy_recipe
 

@@ -1,0 +1,1 @@
+"""How pixels reach a network, in training and after it. Needs only the base install."""

@@ -1,0 +1,1 @@
+"""Bearing-time records with their axes, from the files that people save them in."""

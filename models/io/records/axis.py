@@ -1,0 +1,147 @@
+"""What a file says of one side of a record: a name, and a number or time stamp for each row or column."""
+
+import re
+import warnings
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Kind = Literal["time", "bearing", "level"]
+
+_SECONDS_IN = {
+    **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("days", "datenum"), 86400.0),
+}
+_DEGREES = {"deg", "degs", "degree", "degrees", "grad", "°"}
+_RADIANS = {"rad", "radian", "radians"}
+_WORDS: dict[Kind, set[str]] = {
+    "time": {
+        "t",
+        "time",
+        "times",
+        "timestamp",
+        "timestamps",
+        "datetime",
+        "utc",
+        "epoch",
+        "elapsed",
+        "datenum",
+    }
+    | {"sec", "secs", "seconds", "minutes", "hours", "zeit", "uhrzeit", "temps", "heure", "tiempo", "hora"},
+    "bearing": {"bearing", "bearings", "brg", "azimuth", "azimuths", "az", "backazimuth", "baz", "doa"}
+    | {"angle", "angles", "theta", "peilung", "gisement", "azimut"},
+    "level": {"level", "snr", "db", "amplitude", "power", "intensity", "strength", "value", "pegel"},
+}
+_DAY = 86400.0
+
+
+def words_in(name: str) -> list[str]:
+    """The words of "Time (ms)", "bearing_deg" or "trueBearing". A lone sign beyond ASCII is a degree sign,
+    since nothing tells which code page it was written in."""
+    words = re.findall(r"[^\W\d_]+|[^\0-\x7f]", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name))
+    return ["°" if len(word) == 1 and not word.isascii() else word.casefold() for word in words]
+
+
+def kind_of(name: str) -> Kind | None:
+    words = words_in(name)
+    return next((kind for kind, known in _WORDS.items() if known.intersection(words)), None)
+
+
+def states_angle(name: str) -> bool:
+    return kind_of(name) == "bearing" or bool((_DEGREES | _RADIANS).intersection(words_in(name)))
+
+
+def plainness(name: str) -> int:
+    """Higher for "bearing (deg)" than for "bearing error"."""
+    return -len(set(words_in(name)) - _DEGREES - _RADIANS - _SECONDS_IN.keys())
+
+
+class Axis(NamedTuple):
+    """`values` are numbers, NumPy times or text. They are interpreted only if no option overrides them."""
+
+    values: np.ndarray
+    name: str = ""
+    start: str | None = None  # the time stamp of second 0, for numbers
+
+    @property
+    def kind(self) -> Kind | None:
+        return kind_of(self.name) if self.values.dtype.kind in "uif" else "time"
+
+    def degrees(self) -> np.ndarray:
+        values, words = self.values.astype(float), set(words_in(self.name))
+        if words & _RADIANS:
+            return np.degrees(values)
+        if not words & _DEGREES and np.abs(values[np.isfinite(values)]).max(initial=0) < 6.3:
+            raise ValueError(
+                "the bearings are so small that they may be radians or sines: put deg or rad in their "
+                "name, or give --bearings"
+            )
+        return values
+
+    def seconds(self) -> tuple[np.ndarray, str | None]:
+        """Seconds, and the time stamp of second 0 if there is one. Numbers are kept as they count."""
+        if self.values.dtype.kind == "m":
+            return self.values / np.timedelta64(1, "s"), None
+        if self.values.dtype.kind not in "uif":
+            return _stamps(self.values)
+        values = self.values.astype(float)
+        unit = next((_SECONDS_IN[word] for word in words_in(self.name) if word in _SECONDS_IN), None)
+        return _past_midnight(values * (unit or _unit_of(values[np.isfinite(values)]))), self.start
+
+
+def _unit_of(values: np.ndarray) -> float:
+    """Seconds, unless the numbers can only be dates: Unix time in ms, µs or ns, or a spreadsheet's days."""
+    if len(values) < 2:
+        return 1.0
+    if values[0] > 1e11:
+        return 1000.0 ** -np.ceil(np.log10(values[0] / 1e11) / 3)
+    return _DAY if 2e4 < values[0] < 8e5 and np.ptp(values) / len(values) < 1e-3 else 1.0
+
+
+def _past_midnight(seconds: np.ndarray) -> np.ndarray:
+    """A time of day starts again at midnight."""
+    known = np.isfinite(seconds)
+    if known.any() and seconds[known].min() >= 0 and seconds[known].max() <= _DAY:
+        steps = np.diff(seconds[known], prepend=seconds[known][0])
+        seconds = seconds.copy()
+        seconds[known] -= _DAY * np.cumsum(np.sign(steps) * (np.abs(steps) > 0.9 * _DAY))
+    return seconds
+
+
+def _stamps(values: np.ndarray) -> tuple[np.ndarray, str | None]:
+    import pandas as pd
+
+    texts = pd.Series(values).astype(str).fillna("").str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+    given = ~texts.isin(["", "NaT"])
+    if texts[given].str.fullmatch(r"(\d+ days? )?\d+:\d\d:\d\d(\.\d+)?").all():
+        return _past_midnight(pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy()), None
+    if texts[given].str.fullmatch(r"\d+:\d\d(\.\d+)?").all():
+        raise ValueError(
+            f"the time {texts[given].iloc[0]} may be hours or minutes: write it as H:MM:SS, "
+            "or give --seconds-per-row"
+        )
+    readings = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of each order of day and month that does not fit
+        for order in ({"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}):
+            stamps = pd.to_datetime(texts, errors="coerce", utc=True, **order)
+            if stamps[given].notna().all():
+                readings.append(stamps)
+                if "format" in order:
+                    break
+    if not readings:
+        example = texts[given & stamps.isna()].iloc[0]
+        raise ValueError(
+            f"cannot read the time {example[:40]!r}: write it in ISO form, or give --seconds-per-row"
+        )
+    # 01/02 and 02/02 are a day apart, or a month. The rows of one record follow closely.
+    stamps = min(readings, key=lambda reading: reading.max() - reading.min())
+    seconds = (stamps - stamps.min()).dt.total_seconds().to_numpy()
+    if texts[given].str.fullmatch(r"[\d:.]+ ?[AaPp][Mm]").all():
+        return _past_midnight(seconds), None
+    return seconds, str(values[stamps.argmin()])

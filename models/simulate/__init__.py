@@ -1,0 +1,1 @@
+"""Simulated bearing-time records and side-scan crops, with their labels."""

@@ -1,0 +1,1 @@
+"""From a track's rough columns to sub-pixel ones."""
