@@ -6,19 +6,31 @@ from types import ModuleType
 from . import reference
 from .backends import use_backend
 from .layers import ESC, MSC, SC, Sweep
-from .losses import FocalTverskyLoss, ModifiedFocalTverskyLoss, ModifiedTverskyLoss, TverskyLoss
+from .losses import (
+    CrossEntropyLoss,
+    DiceCELoss,
+    DiceLoss,
+    FocalTverskyLoss,
+    ModifiedFocalTverskyLoss,
+    ModifiedTverskyLoss,
+    TverskyLoss,
+)
 from .ops.sweep import sweep
-from .ops.tversky import tversky_loss
+from .ops.tversky import cross_entropy, tversky_loss
 
 __all__ = [
     "ESC",
     "MSC",
     "SC",
+    "CrossEntropyLoss",
+    "DiceCELoss",
+    "DiceLoss",
     "FocalTverskyLoss",
     "ModifiedFocalTverskyLoss",
     "ModifiedTverskyLoss",
     "Sweep",
     "TverskyLoss",
+    "cross_entropy",
     "reference",
     "sweep",
     "tversky_loss",

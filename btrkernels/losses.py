@@ -1,96 +1,127 @@
-"""The four Tversky losses as modules."""
+"""The losses as modules."""
 
 import copy
+from collections.abc import Callable
+from functools import partialmethod
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
-from . import checks, loss_checks
-from .ops.tversky import tversky_loss
-
-_OPTIONS = (
-    "alpha",
-    "beta",
-    "gamma",
-    "modified",
-    "activation",
-    "per_image",
-    "smooth",
-    "ignore_index",
-    "include_background",
-)
+from . import checks
+from .loss_checks import ClassWeight, check_class_weight
+from .loss_options import DEFAULTS, checked_options, takes_options
+from .ops.tversky import cross_entropy, tversky_loss
 
 
-class TverskyLoss(nn.Module):
-    """The Tversky loss (TL). The options are those of `btrkernels.tversky_loss`."""
+class _Loss(nn.Module):
+    """Keeps options as attributes, and class weights as a buffer that stays out of the state dict."""
 
-    default_gamma = 1.0
-    default_modified = False
-    class_weight: Tensor | None
     __prepare_scriptable__ = checks.refuse_scripting
 
     def __init__(
         self,
-        *,
-        alpha: float = 0.1,
-        beta: float = 0.9,
-        gamma: float | None = None,
-        modified: bool | None = None,
-        activation: str = "auto",
-        per_image: bool = False,
-        smooth: float = 1e-5,
-        ignore_index: int | None = None,
-        include_background: bool = True,
-        class_weight: loss_checks.ClassWeight = None,
-        process_group: "dist.ProcessGroup | None" = None,
+        options: dict[str, Any],
+        weight_name: str,
+        weight: ClassWeight,
+        process_group: "dist.ProcessGroup | None",
     ) -> None:
         super().__init__()
-        self.alpha, self.beta, self.smooth = alpha, beta, smooth
-        self.gamma = self.default_gamma if gamma is None else gamma
-        self.modified = self.default_modified if modified is None else modified
-        self.activation, self.per_image = activation, per_image
-        self.ignore_index, self.include_background = ignore_index, include_background
-        self.process_group = process_group
-        loss_checks.check_loss_options(
-            alpha, beta, self.gamma, self.modified, activation, smooth, ignore_index
-        )
-        loss_checks.check_class_weight(class_weight, include_background)
-        weights = None if class_weight is None else torch.as_tensor(class_weight).detach().clone()
-        self.register_buffer("class_weight", weights, persistent=False)
+        check_class_weight(weight, checked_options(options))
+        self._option_names, self.process_group = tuple(options), process_group
+        for name, value in options.items():
+            setattr(self, name, value)
+        weight = None if weight is None else torch.as_tensor(weight).detach().clone()
+        self.register_buffer(weight_name, weight, persistent=False)
 
     def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _OPTIONS}
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return tversky_loss(
-            input, target, class_weight=self.class_weight, process_group=self.process_group, **self._options()
-        )
+        return {name: getattr(self, name) for name in self._option_names}
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "TverskyLoss":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Loss":
         memo[id(self.process_group)] = self.process_group  # a group cannot be copied, so copies share it
         clone = memo[id(self)] = copy.copy(self)
         clone.__dict__ = copy.deepcopy(self.__dict__, memo)
         return clone
 
 
-class FocalTverskyLoss(TverskyLoss):
-    """The focal Tversky loss (FTL): `TverskyLoss` with `gamma=1.3`."""
+class TverskyLoss(_Loss):
+    """The Tversky loss (TL). The options are those of `btrkernels.tversky_loss`."""
 
-    default_gamma = 1.3
+    class_weight: Tensor | None
+
+    @takes_options
+    def __init__(
+        self,
+        *,
+        class_weight: ClassWeight = None,
+        process_group: "dist.ProcessGroup | None" = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(DEFAULTS | options, "class_weight", class_weight, process_group)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return tversky_loss(
+            input, target, class_weight=self.class_weight, process_group=self.process_group, **self._options()
+        )
+
+
+def _with_defaults(**defaults: Any) -> Callable[..., None]:
+    return partialmethod(TverskyLoss.__init__, **defaults)  # type: ignore[return-value]
+
+
+class FocalTverskyLoss(TverskyLoss):
+    """The focal Tversky loss (FTL)."""
+
+    __init__ = _with_defaults(gamma=1.3)
 
 
 class ModifiedTverskyLoss(TverskyLoss):
-    """The modified Tversky loss (MTL): `TverskyLoss` with `modified=True`."""
+    """The modified Tversky loss (MTL)."""
 
-    default_modified = True
+    __init__ = _with_defaults(modified=True)
 
 
 class ModifiedFocalTverskyLoss(FocalTverskyLoss):
-    """The modified focal Tversky loss (MFTL): `TverskyLoss` with `modified=True` and `gamma=1.3`."""
+    """The modified focal Tversky loss (MFTL)."""
 
-    default_modified = True
+    __init__ = _with_defaults(modified=True, gamma=1.3)
+
+
+class DiceLoss(TverskyLoss):
+    """The Dice loss."""
+
+    __init__ = _with_defaults(alpha=0.5, beta=0.5)
+
+
+class DiceCELoss(TverskyLoss):
+    """The Dice loss plus the cross-entropy."""
+
+    __init__ = _with_defaults(alpha=0.5, beta=0.5, cross_entropy=1.0)
+
+
+class CrossEntropyLoss(_Loss):
+    """`btrkernels.cross_entropy` as a module."""
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        *,
+        weight: ClassWeight = None,
+        ignore_index: int | None = None,
+        focal: float = 0.0,
+        upsample: bool = False,
+        align_corners: bool = False,
+        process_group: "dist.ProcessGroup | None" = None,
+    ) -> None:
+        options = {"ignore_index": ignore_index, "focal": focal, "upsample": upsample}
+        super().__init__(options | {"align_corners": align_corners}, "weight", weight, process_group)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(
+            input, target, weight=self.weight, process_group=self.process_group, **self._options()
+        )

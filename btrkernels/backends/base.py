@@ -1,6 +1,7 @@
 """What a back end supplies. Checks, geometry and autograd live above it."""
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Workload(NamedTuple):
     dtype: torch.dtype
     shape: tuple[int, ...]  # (N, C, H, W) for a sweep, (N, K, pixels) for the loss
     stencil: Stencil | None = None
+    variant: Hashable = None  # which of a back end's kernels the call takes
 
 
 def empty_map(like: Tensor) -> Tensor:

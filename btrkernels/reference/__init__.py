@@ -1,6 +1,6 @@
 """The oracles: plain PyTorch and plain autograd, sharing no arithmetic with the fast paths."""
 
-from .losses import tversky_loss
+from .losses import cross_entropy, tversky_loss
 from .sweeps import sweep
 
-__all__ = ["sweep", "tversky_loss"]
+__all__ = ["cross_entropy", "sweep", "tversky_loss"]

@@ -1,55 +1,56 @@
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
-#include <tuple>
-
+// The losses' part of btrkernels._cpu.
+#include "../common/loss_algebra.h"
+#include "../common/loss_arguments.h"
 #include "loss_api.h"
 
 namespace py = pybind11;
 using namespace btr;
+using namespace btr::loss;
 
 namespace {
 
 using Address = std::uintptr_t;
 
-template <class T = float>
-T* at(Address address) {
-    return reinterpret_cast<T*>(address);
+struct OneThread {
+    using Accumulator = double;
+    int rank() const { return 0; }
+    int size() const { return 1; }
+    Totals<double> total(const Totals<double>& own) const { return own; }
+};
+
+void sums(const LossKernels& kernels, py::tuple input, py::tuple target, py::handle options, int threads, Address out) {
+    const Problem problem = to_problem(input, target, options);
+    const py::gil_scoped_release without_gil;
+    kernels.sums(problem, threads, pointer<float>(out));
 }
 
-using PlanesTuple = std::tuple<Address, int, Index, Index, Index>;
-Planes to_planes(const PlanesTuple& planes) {
-    const auto [address, type, image_stride, class_stride, pixel_stride] = planes;
-    return {at<void>(address), Type(type), image_stride, class_stride, pixel_stride};
+void gradient(const LossKernels& kernels, py::tuple input, py::tuple target, py::handle options, int threads,
+              Address slopes, py::tuple out) {
+    const Problem problem = to_problem(input, target, options);
+    const Planes planes = to_planes(out, problem.options.upsample);
+    const py::gil_scoped_release without_gil;
+    kernels.gradient(problem, threads, pointer<Slopes>(slopes), planes);
 }
 
-Loss make_loss(Index batch, Index classes, Index pixels, const PlanesTuple& input, const PlanesTuple& target,
-               bool class_map, int activation, double alpha, double beta, bool modified, bool per_image,
-               std::optional<std::int64_t> ignore_index, int threads) {
-    return {batch, classes, pixels,   to_planes(input), to_planes(target), class_map, Activation(activation),
-            alpha, beta,    modified, per_image,        ignore_index,      threads};
+void loss_of_sums(py::tuple sums, py::handle weights, bool class_map, py::handle options, Address loss,
+                  Address slopes) {
+    const Planes all = to_planes(sums);
+    solve(to_algebra(all.data, all.images, all.classes, weights, class_map, to_options(options), loss, slopes),
+          OneThread{});
 }
 
+LossKernels kernels_for([[maybe_unused]] const std::string& instruction_set) {
+#if defined(BTR_X86)
+    if (instruction_set == "avx512") return avx512::loss_kernels;
+    if (instruction_set == "avx2") return avx2::loss_kernels;
+#endif
+    return portable::loss_kernels;
 }
+
+}  // namespace
 
 void bind_losses(py::module_& module) {
-    const auto without_gil = py::call_guard<py::gil_scoped_release>();
-    py::class_<Loss>(module, "Loss", py::module_local()).def(py::init(&make_loss));
-    py::class_<LossKernels>(module, "LossKernels", py::module_local())
-        .def(
-            "tversky_sums", [](const LossKernels& k, const Loss& loss, Address sums) { k.tversky_sums(loss, at(sums)); },
-            without_gil)
-        .def(
-            "tversky_gradient",
-            [](const LossKernels& k, const Loss& loss, Address grad_sums, const PlanesTuple& grad) {
-                k.tversky_gradient(loss, at(grad_sums), to_planes(grad));
-            },
-            without_gil);
-    module.def("loss_kernels", [](const std::string& name) {
-#if defined(BTR_X86)
-        if (name == "avx512") return avx512::loss_kernels;
-        if (name == "avx2") return avx2::loss_kernels;
-#endif
-        return portable::loss_kernels;
-    });
+    py::class_<LossKernels>(module, "LossKernels", py::module_local()).def("sums", sums).def("gradient", gradient);
+    module.def("loss_kernels", kernels_for);
+    module.def("loss_of_sums", loss_of_sums);
 }

@@ -1,349 +1,184 @@
-// The Tversky loss's two passes. A block takes a run of one image's pixels through all the classes.
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <cmath>
-#include <type_traits>
-
+// Chooses and launches the loss's kernels: partial sums and `finish` forward, and one kernel backward.
 #include "loss_api.h"
-#include "runtime.cuh"
+#include "loss_packed.cuh"
+#include "loss_strided.cuh"
 
-namespace btr {
-namespace loss {
+namespace btr::loss {
+namespace {
 
-constexpr int kPixels = 4;  // per thread, so that several loads are in flight
-constexpr int kBlockPixels = kPixels * kThreads;
+constexpr int64_t kMostUnits = std::numeric_limits<int>::max();  // so that kernels can count them in 32 bits
+constexpr int kBlocksPerMultiprocessor = 4;
 
-#define FOR_EACH_PIXEL(i) _Pragma("unroll") for (int i = 0; i < kPixels; ++i)
-
-// Types are chosen at run time, once per kPixels loads, so that one kernel serves every pair of them.
-template <class Visitor>
-__device__ __forceinline__ void visit_input(const Strided& tensor, Visitor visit) {
-  if (tensor.type == Type::float16) return visit(reinterpret_cast<__half*>(tensor.data));
-  if (tensor.type == Type::bfloat16) return visit(reinterpret_cast<__nv_bfloat16*>(tensor.data));
-  visit(reinterpret_cast<float*>(tensor.data));
+// Enough blocks to fill the card, and few enough for `finish` to add up alone.
+Partials plan_partials(const Problem& problem, const Device& device, int64_t units_per_group) {
+  if (units_per_group > kMostUnits) throw std::length_error("too large for one CUDA grid");
+  const int64_t wanted = std::max<int64_t>(kBlocksPerMultiprocessor * device.multiprocessors / problem.groups(), 1);
+  return {nullptr, unsigned(std::min(wanted, units_per_group))};
 }
 
-template <class Visitor>
-__device__ __forceinline__ void visit_target(const Strided& tensor, Visitor visit) {
-  switch (tensor.type) {
-    case Type::uint8:
-      return visit(reinterpret_cast<std::uint8_t*>(tensor.data));
-    case Type::int8:
-      return visit(reinterpret_cast<std::int8_t*>(tensor.data));
-    case Type::int16:
-      return visit(reinterpret_cast<std::int16_t*>(tensor.data));
-    case Type::int32:
-      return visit(reinterpret_cast<std::int32_t*>(tensor.data));
-    case Type::int64:
-      return visit(reinterpret_cast<std::int64_t*>(tensor.data));
-    case Type::float64:
-      return visit(reinterpret_cast<double*>(tensor.data));
-    default:
-      return visit_input(tensor, visit);
-  }
+// ---- Packed
+
+bool is_packed(const Planes& planes) {
+  const bool dense = planes.column_stride == 1 && (planes.images == 1 || planes.image_stride == planes.columns);
+  return dense && reinterpret_cast<Address>(planes.data) % kPackAlignment == 0;
 }
 
-struct Element {
-  float p, q, y;  // q is 1 − p without its rounding
-  bool kept;
+bool takes_packed_kernels(const Problem& problem) {
+  const auto& [input, target, options] = problem;
+  const int64_t pixels = input.images * input.columns;
+  // The kernels compare a bool's raw byte with `ignore_index`, which cannot tell true.
+  const bool ignores_true = options.ignores && options.ignore_index == 1;
+  const bool served_labels = target.type == Element::uint8 || (target.type == Element::boolean && !ignores_true) ||
+                             target.type == Element::float32 || target.type == input.type;
+  return input.classes == 1 && options.activation == Activation::sigmoid && !options.upsample && served_labels &&
+         is_packed(input) && is_packed(target) && pixels / problem.groups() >= kPack && pixels / kPack <= kMostUnits;
+}
+
+struct PackedKernels {
+  void (*sums)(PackedArgs), (*gradient)(PackedArgs);
 };
 
-// One thread's pixels. Those past the image's end repeat its last pixel, and are not kept.
-class Pixels {
-  const Loss& loss;
-  int64_t pixels[kPixels];
-  float labels[kPixels];
-  bool kept[kPixels];  // as far as whole pixels go
-  float peak[kPixels], inverse_total[kPixels];
-
-  __device__ __forceinline__ void load_input(int k, float (&values)[kPixels]) const {
-    visit_input(loss.input, [&](auto* data) { FOR_EACH_PIXEL(i) values[i] = float(data[offset(loss.input, k, i)]); });
-  }
-
-  // Loads `labels`, and clears `keep` where they are ignored.
-  __device__ __forceinline__ void load_labels(int k, bool (&keep)[kPixels]) {
-    visit_target(loss.target, [&](auto* data) {
-      using T = std::remove_pointer_t<decltype(data)>;
-      using Wide =
-          std::conditional_t<std::is_integral_v<T>, int64_t, std::conditional_t<sizeof(T) == 8, double, float>>;
-      FOR_EACH_PIXEL(i) {
-        const T label = data[offset(loss.target, k, i)];
-        labels[i] = float(label);
-        keep[i] &= !(loss.ignores & (Wide(label) == Wide(loss.ignore_index)));
-      }
-    });
-  }
-
-  __device__ __forceinline__ void prepare_softmax() {
-    float x[kPixels];
-    FOR_EACH_PIXEL(i) peak[i] = -INFINITY, top[i] = 0, top_q[i] = 0;
-#pragma unroll 1
-    for (int k = 0; k < loss.classes; ++k) {
-      load_input(k, x);
-      FOR_EACH_PIXEL(i) if (x[i] > peak[i]) peak[i] = x[i], top[i] = k;
-    }
-#pragma unroll 1
-    for (int k = 0; k < loss.classes; ++k) {
-      load_input(k, x);
-      FOR_EACH_PIXEL(i) top_q[i] += expf(x[i] - peak[i]) - (k == top[i]);
-    }
-    FOR_EACH_PIXEL(i) {
-      inverse_total[i] = __fdividef(1, 1 + top_q[i]);
-      top_q[i] *= inverse_total[i];
-    }
-  }
-
- public:
-  int64_t image;
-  bool exists[kPixels];
-  bool invalid = false;  // has this thread met a value out of range?
-  int top[kPixels];      // under softmax, the likeliest class and the probability of all the others
-  float top_q[kPixels];
-
-  __device__ __forceinline__ explicit Pixels(const Loss& loss) : loss(loss) {
-    const unsigned image_blocks = ceil_div(loss.pixels, kBlockPixels);
-    image = blockIdx.x / image_blocks;
-    FOR_EACH_PIXEL(i) {
-      const int64_t pixel = int64_t(blockIdx.x % image_blocks) * kBlockPixels + i * kThreads + threadIdx.x;
-      kept[i] = exists[i] = pixel < loss.pixels;
-      pixels[i] = exists[i] ? pixel : loss.pixels - 1;
-    }
-    const bool softmax = loss.activation == Activation::softmax;
-    const int masking_classes = loss.class_map ? 1 : softmax && loss.ignores ? loss.classes : 0;
-#pragma unroll 1
-    for (int k = 0; k < masking_classes; ++k) load_labels(k, kept);
-    if (loss.class_map) {
-      FOR_EACH_PIXEL(i) {
-        invalid |= kept[i] && !(labels[i] >= 0 && labels[i] < loss.classes && labels[i] == floorf(labels[i]));
-      }
-    }
-    if (softmax) prepare_softmax();
-  }
-
-  __device__ __forceinline__ int64_t offset(const Strided& tensor, int k, int i) const {
-    return image * tensor.image_stride + k * tensor.class_stride + pixels[i] * tensor.pixel_stride;
-  }
-
-  __device__ __forceinline__ void load(int k, Element (&elements)[kPixels]) {
-    float x[kPixels];
-    bool keep[kPixels];
-    FOR_EACH_PIXEL(i) keep[i] = kept[i];
-    load_input(k, x);
-    if (!loss.class_map) load_labels(k, keep);
-    FOR_EACH_PIXEL(i) {
-      const float y = loss.class_map ? labels[i] == k : labels[i];
-      float p = x[i], q = 1 - p;
-      if (loss.activation == Activation::sigmoid) {
-        const float odds = expf(-fabsf(x[i])), large = __fdividef(1, 1 + odds), small = odds * large;
-        p = x[i] >= 0 ? large : small;
-        q = x[i] >= 0 ? small : large;
-      } else if (loss.activation == Activation::softmax) {
-        p = expf(x[i] - peak[i]) * inverse_total[i];
-        q = k == top[i] ? top_q[i] : 1 - p;
-      } else {
-        invalid |= keep[i] && (p < 0 || p > 1);
-      }
-      invalid |= keep[i] && !(y >= 0 && y <= 1);
-      elements[i] = {p, q, y, keep[i]};
-    }
-  }
-};
-
-// ---- The sums
-
-enum Field { kTruePositives, kError, kCount, kInvalid, kFields };
-
-struct alignas(16) Sums {
-  float fields[kFields];
-};
-
-constexpr int kFanIn = 16;
-constexpr int kReductionBytes = (kThreads + kFanIn) * sizeof(Sums);
-static_assert(kFanIn * kFanIn == kThreads);
-
-// Thread f < kFields gets the block's total of field f, always added in the same order.
-__device__ __forceinline__ float block_total(const Sums& own) {
-  constexpr int kRow = kFanIn * kFields;
-  float* const leaves = shared_at<float>(0);
-  float* const branches = leaves + kThreads * kFields;
-  float branch = 0, root = 0;
-  shared_at<Sums>(0)[threadIdx.x] = own;
-  __syncthreads();
-  if (threadIdx.x < kRow) {
-    for (int i = 0; i < kFanIn; ++i) branch += leaves[i * kRow + threadIdx.x];
-    branches[threadIdx.x] = branch;
-  }
-  __syncthreads();
-  if (threadIdx.x < kFields) {
-    for (int i = 0; i < kFanIn; ++i) root += branches[i * kFields + threadIdx.x];
-  }
-  return root;
+template <class X, class Y>
+PackedKernels packed_kernels(const Options& options) {
+  if (options.has_extras()) return {packed_sums<X, Y, true>, packed_gradient<X, Y, true>};
+  return {packed_sums<X, Y, false>, packed_gradient<X, Y, false>};
 }
 
-struct SumsArgs {
-  Loss loss;
-  int64_t blocks;
-  Sums* partials;  // [class][block]
-  float* sums;
+template <class X>
+PackedKernels packed_kernels(const Problem& problem) {
+  if (size_of(problem.target.type) == 1) return packed_kernels<X, std::uint8_t>(problem.options);
+  if (problem.target.type == Element::float32) return packed_kernels<X, float>(problem.options);
+  return packed_kernels<X, X>(problem.options);
+}
+
+PackedKernels packed_kernels(const Problem& problem) {
+  if (problem.input.type == Element::float16) return packed_kernels<__half>(problem);
+  if (problem.input.type == Element::bfloat16) return packed_kernels<__nv_bfloat16>(problem);
+  return packed_kernels<float>(problem);
+}
+
+PackedArgs packed_args(const Problem& problem, const Device& device) {
+  const auto& [input, target, options] = problem;
+  const bool boolean = target.type == Element::boolean;
+  const bool ignores = options.ignores && (!boolean || options.ignore_index == 0);
+  PackedArgs args{input.data, target.data, nullptr, input.images * input.columns / problem.groups(), options};
+  args.ignored = ignores ? float(options.ignore_index) + (size_of(target.type) == 1 ? kByteBias : 0) : NAN;
+  args.slack = target.slack;
+  args.largest_byte = kByteBias + (boolean ? 255 : 1);
+  args.partials = plan_partials(problem, device, ceil_div(args.pixels, kPack * kThreads));
+  return args;
+}
+
+// ---- Strided and upsampled
+
+struct StridedKernels {
+  void (*sums)(SumsArgs);
+  void (*gradient)(GradientArgs);
 };
 
-__global__ __launch_bounds__(kThreads) void partial_sums(const __grid_constant__ SumsArgs args) {
-  const Loss& loss = args.loss;
-  Pixels pixels(loss);
-#pragma unroll 1
-  for (int k = 0; k < loss.classes; ++k) {
-    Element elements[kPixels];
-    pixels.load(k, elements);
-    Sums own = {};
-    FOR_EACH_PIXEL(i) {
-      const auto [p, q, y, kept] = elements[i];
-      if (!kept) continue;
-      own.fields[kTruePositives] += p * y;
-      own.fields[kError] += loss.modified
-                                ? loss.alpha * p * p * (1 - y) + y * q * (loss.beta - loss.alpha + loss.alpha * q)
-                                : loss.alpha * p * (1 - y) + loss.beta * y * q;
-      own.fields[kCount] += 1;
-    }
-    own.fields[kInvalid] = pixels.invalid;
-    const float total = block_total(own);
-    if (threadIdx.x < kFields) args.partials[k * args.blocks + blockIdx.x].fields[threadIdx.x] = total;
-  }
+template <template <class> class Form, class X = void>
+StridedKernels strided_kernels(const Options& options) {
+  if (options.upsample) return {strided_sums<Form, X, true>, upsampled_gradient<Form, X>};
+  return {strided_sums<Form, X, false>, strided_gradient<Form, X>};
 }
 
-// One block for each class of each image, or of the batch.
-__global__ __launch_bounds__(kThreads) void final_sums(const __grid_constant__ SumsArgs args) {
-  const Loss& loss = args.loss;
-  const int64_t count = loss.per_image ? ceil_div(loss.pixels, kBlockPixels) : args.blocks;
-  const Sums* const group = args.partials + blockIdx.x / loss.classes * count;
-  const Sums* const partials = group + blockIdx.x % loss.classes * args.blocks;
-  const Sums* const last_class = group + (loss.classes - 1) * args.blocks;  // has seen every class's values
-  Sums own = {};
-#pragma unroll 4
-  for (int64_t i = threadIdx.x; i < count; i += kThreads) {
-    const Sums partial = partials[i];
-    const float poison = last_class[i].fields[kInvalid] > 0 ? NAN : 0.0f;
-#pragma unroll
-    for (int field = 0; field < kInvalid; ++field) own.fields[field] += partial.fields[field] + poison;
-  }
-  const float total = block_total(own);
-  if (threadIdx.x < kInvalid) args.sums[int64_t(blockIdx.x) * kInvalid + threadIdx.x] = total;
+// Only a class map, which has no labels to read in its loops, gains much from a kernel for each type.
+StridedKernels strided_kernels(const Problem& problem) {
+  const Options& options = problem.options;
+  if (options.activation != Activation::softmax) return strided_kernels<Independent>(options);
+  if (!problem.class_map()) return strided_kernels<DenseSoftmax>(options);
+  if (problem.input.type == Element::float16) return strided_kernels<ClassMapSoftmax, __half>(options);
+  if (problem.input.type == Element::bfloat16) return strided_kernels<ClassMapSoftmax, __nv_bfloat16>(options);
+  return strided_kernels<ClassMapSoftmax, float>(options);
 }
 
-// ---- The algebra
-
-struct AlgebraArgs {
-  Algebra algebra;
-  float* loss;
-};
-
-// One block. In torch operators this takes several times the launches of both passes together.
-__global__ __launch_bounds__(kThreads) void loss_of_sums(const __grid_constant__ AlgebraArgs args) {
-  const Algebra& algebra = args.algebra;
-  const float* const weights = reinterpret_cast<const float*>(algebra.weights);
-  Sums own = {};
-#pragma unroll 1
-  for (int64_t i = threadIdx.x; i < algebra.images * algebra.classes; i += kThreads) {
-    const int64_t image = i / algebra.classes, k = i % algebra.classes;
-    float* const sums =
-        reinterpret_cast<float*>(algebra.sums.data) + image * algebra.sums.image_stride + k * algebra.sums.class_stride;
-    const float error = sums[kError], right = sums[kTruePositives] + algebra.smooth;
-    const bool perfect = error == 0;
-    const float whole = right + error + perfect, ratio = error / whole;
-    const float weight = weights ? weights[k * algebra.weight_stride] : algebra.weight;
-    const float factor = weight * powf(ratio + (ratio == 0), algebra.gamma - 1);
-    own.fields[0] += factor * ratio;
-    const float slope = factor * algebra.gamma / whole * !perfect;
-    sums[kTruePositives] = -slope * ratio;
-    sums[kError] = slope * (right / whole);
-  }
-  const float total = block_total(own);
-  if (threadIdx.x == 0) *args.loss = total;
+// Cuts the source into strips whose outputs fit a block, and those into bands: tall ones repeat less work at their
+// edge, and short ones fill the card.
+int64_t plan_bands(GradientArgs& args, const Device& device) {
+  const Axis &rows = args.rows = args.problem.vertical(), &columns = args.columns = args.problem.horizontal();
+  const int widest = int(std::max<int64_t>(kThreads * columns.step / columns.unit - 1, 1));
+  const int64_t strips = ceil_div(columns.sources, widest);
+  args.strip_columns = int((columns.sources + strips - 1) / strips);
+  args.band_rows = int(std::clamp<int64_t>(
+      args.problem.input.images * strips * rows.sources / (kBlocksPerMultiprocessor * device.multiprocessors), 3, 16));
+  args.blocks_per_row = unsigned(strips);
+  return strips * ceil_div(rows.sources, args.band_rows);
 }
 
-// ---- The gradient
+// ---- The first pass
 
-struct GradientArgs {
-  Loss loss;
-  const float* grad_sums;
-  Strided gradient;
-};
-
-__global__ __launch_bounds__(kThreads) void input_gradient(const __grid_constant__ GradientArgs args) {
-  const Loss& loss = args.loss;
-  Pixels pixels(loss);
-  Element elements[kPixels];
-  float slopes[kPixels];  // of the loss in p
-  const auto load = [&](int k) {
-    const float* grad = args.grad_sums + ((loss.per_image ? pixels.image * loss.classes : 0) + k) * kInvalid;
-    const float by_true_positives = grad[kTruePositives], by_error = grad[kError];
-    pixels.load(k, elements);
-    FOR_EACH_PIXEL(i) {
-      const float p = elements[i].p, y = elements[i].y;
-      slopes[i] =
-          by_true_positives * y + by_error * (loss.alpha * (loss.modified ? 2 * p : 1) - (loss.alpha + loss.beta) * y);
-    }
-  };
-
-  // Slopes are taken relative to the top class's, which cancels exactly.
-  float top_slope[kPixels] = {}, others[kPixels] = {};
-  if (loss.activation == Activation::softmax) {
-#pragma unroll 1
-    for (int k = 0; k < loss.classes; ++k) {
-      load(k);
-      FOR_EACH_PIXEL(i) {
-        if (k == pixels.top[i])
-          top_slope[i] = slopes[i];
-        else
-          others[i] += elements[i].p * slopes[i];
-      }
-    }
-  }
-
-#pragma unroll 1
-  for (int k = 0; k < loss.classes; ++k) {
-    load(k);
-    FOR_EACH_PIXEL(i) {
-      const auto [p, q, y, kept] = elements[i];
-      if (loss.activation == Activation::sigmoid) slopes[i] *= p * q;
-      if (loss.activation == Activation::softmax) {
-        // Not by subtraction: nvcc may fuse the two computations of the top slope differently.
-        const float relative = k == pixels.top[i] ? 0.0f : slopes[i] - top_slope[i];
-        slopes[i] = p * (relative - (others[i] - pixels.top_q[i] * top_slope[i]));
-      }
-      if (!kept) slopes[i] = 0;
-    }
-    visit_input(args.gradient, [&](auto* data) {
-      using T = std::remove_pointer_t<decltype(data)>;
-      FOR_EACH_PIXEL(i) if (pixels.exists[i]) data[pixels.offset(args.gradient, k, i)] = T(slopes[i]);
-    });
-  }
+// Leaves room for the final sums after the partial ones.
+void allocate(Partials& partials, const Queue& queue, const Problem& problem) {
+  partials.rows =
+      scratch<float>(queue, problem.groups() * (partials.blocks_per_group + 1) * problem.input.classes * kSums);
 }
 
-int64_t block_count(const Loss& loss) { return loss.batch * ceil_div(loss.pixels, kBlockPixels); }
+Partials launch_partial_sums(const Queue& queue, const Device& device, const Problem& problem) {
+  if (takes_packed_kernels(problem)) {
+    PackedArgs args = packed_args(problem, device);
+    allocate(args.partials, queue, problem);
+    launch(packed_kernels(problem).sums, problem.groups() * args.partials.blocks_per_group, kReductionBytes, queue,
+           args);
+    return args.partials;
+  }
+  const int64_t per_row = ceil_div(problem.target.columns, problem.options.upsample ? kThreads : kBlockPixels);
+  const int64_t per_image = per_row * problem.input.rows,
+                per_group = per_image * problem.input.images / problem.groups();
+  SumsArgs args{problem,
+                problem.vertical(),
+                problem.horizontal(),
+                unsigned(per_row),
+                unsigned(per_image),
+                unsigned(per_group),
+                plan_partials(problem, device, per_group)};
+  allocate(args.partials, queue, problem);
+  launch(strided_kernels(problem).sums, problem.groups() * args.partials.blocks_per_group, kReductionBytes, queue,
+         args);
+  return args.partials;
+}
 
-}  // namespace loss
+}  // namespace
 
-using namespace loss;
+const char* kernel_family(const Problem& problem) {
+  return takes_packed_kernels(problem) ? "packed" : problem.options.upsample ? "upsampled" : "strided";
+}
 
-void tversky_sums(const Queue& queue, const Device& device, const Loss& loss, Address sums) {
+void add_up(const Queue& queue, const Device& device, const Problem& problem, float* sums) {
   select(device);
-  const int64_t blocks = block_count(loss);
-  const SumsArgs args{loss, blocks, scratch<Sums>(queue, loss.classes * blocks), reinterpret_cast<float*>(sums)};
-  launch(partial_sums, blocks, kReductionBytes, queue, args);
-  launch(final_sums, (loss.per_image ? loss.batch : 1) * loss.classes, kReductionBytes, queue, args);
+  const Partials partials = launch_partial_sums(queue, device, problem);
+  launch(finish, 1, kReductionBytes, queue,
+         FinishArgs{partials, sums, {nullptr, problem.groups(), problem.input.classes}});
 }
 
-void tversky_algebra(const Queue& queue, const Device& device, const Algebra& algebra, Address loss) {
+void loss_of_sums(const Queue& queue, const Device& device, const Algebra& algebra) {
   select(device);
-  launch(loss_of_sums, 1, kReductionBytes, queue, AlgebraArgs{algebra, reinterpret_cast<float*>(loss)});
+  launch(finish, 1, kReductionBytes, queue, FinishArgs{{}, nullptr, algebra});
 }
 
-void tversky_gradient(const Queue& queue, const Device& device, const Loss& loss, Address grad_sums,
-                      const Strided& gradient) {
+void add_up_to_loss(const Queue& queue, const Device& device, const Problem& problem, Algebra algebra) {
   select(device);
-  launch(input_gradient, block_count(loss), 0, queue,
-         GradientArgs{loss, reinterpret_cast<const float*>(grad_sums), gradient});
+  const Partials partials = launch_partial_sums(queue, device, problem);
+  float* const sums = partials.rows + algebra.groups * partials.blocks_per_group * algebra.classes * kSums;
+  algebra.sums = reinterpret_cast<const Sums<float>*>(sums);
+  launch(finish, 1, kReductionBytes, queue, FinishArgs{partials, sums, algebra});
 }
 
-}  // namespace btr
+void differentiate(const Queue& queue, const Device& device, const Problem& problem, const Slopes* slopes,
+                   const float* upstream, const Planes& gradient) {
+  select(device);
+  if (takes_packed_kernels(problem) && is_packed(gradient)) {
+    PackedArgs args = packed_args(problem, device);
+    args.gradient = gradient.data;
+    args.slopes = slopes;
+    args.upstream = upstream;
+    return launch(packed_kernels(problem).gradient, problem.groups() * args.partials.blocks_per_group, 0, queue, args);
+  }
+  GradientArgs args{problem, slopes, upstream, gradient};
+  const bool upsample = problem.options.upsample;
+  const int64_t per_image = upsample ? plan_bands(args, device) : ceil_div(problem.input.columns, kBlockPixels);
+  args.blocks_per_image = unsigned(per_image);
+  launch(strided_kernels(problem).gradient, problem.input.images * per_image, upsample ? sizeof(FoldMemory) : 0, queue,
+         args);
+}
+
+}  // namespace btr::loss

@@ -1,41 +1,20 @@
-// What the losses' bindings call.
+// What the losses' bindings call. Every function enqueues its work on the caller's stream and returns.
 #pragma once
 
+#include "../common/loss_problem.h"
 #include "device.h"
 
-namespace btr {
+namespace btr::loss {
 
-enum class Activation { none, sigmoid, softmax };
+// "packed", "strided" or "upsampled"
+const char* kernel_family(const Problem&);
 
-struct Strided {  // (image, class, pixel)
-  Address data;
-  Type type;
-  std::int64_t image_stride, class_stride, pixel_stride;
-};
+void add_up(const Queue&, const Device&, const Problem&, float* sums);
+void loss_of_sums(const Queue&, const Device&, const Algebra&);
+void add_up_to_loss(const Queue&, const Device&, const Problem&, Algebra);  // both, with sums of its own
 
-struct Loss {
-  Strided input, target;
-  std::int64_t batch;
-  int classes;
-  std::int64_t pixels;
-  bool class_map;
-  Activation activation;
-  float alpha, beta;
-  bool modified, per_image, ignores;
-  std::int64_t ignore_index;
-};
+// An upsampled problem's gradient is float32, and starts as zeros.
+void differentiate(const Queue&, const Device&, const Problem&, const Slopes*, const float* upstream,
+                   const Planes& gradient);
 
-struct Algebra {
-  Strided sums;  // (image, class, field)
-  std::int64_t images, classes;
-  float gamma, smooth;
-  float weight;  // of every class, where `weights` is null
-  Address weights;
-  std::int64_t weight_stride;
-};
-
-void tversky_sums(const Queue&, const Device&, const Loss&, Address sums);
-void tversky_algebra(const Queue&, const Device&, const Algebra&, Address loss);
-void tversky_gradient(const Queue&, const Device&, const Loss&, Address grad_sums, const Strided& gradient);
-
-}  // namespace btr
+}  // namespace btr::loss

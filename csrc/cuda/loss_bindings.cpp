@@ -1,23 +1,35 @@
-#include <pybind11/pybind11.h>
-
+// The losses' part of btrkernels._cuda.
+#include "../common/loss_arguments.h"
 #include "loss_api.h"
 
 namespace py = pybind11;
 using namespace btr;
-using std::int64_t;
+using namespace btr::loss;
 
 void bind_losses(py::module_& module) {
-  py::enum_<Activation>(module, "Activation", py::module_local())
-      .value("none", Activation::none)
-      .value("sigmoid", Activation::sigmoid)
-      .value("softmax", Activation::softmax);
-  py::class_<Strided>(module, "Strided", py::module_local()).def(py::init<Address, Type, int64_t, int64_t, int64_t>());
-  py::class_<Loss>(module, "Loss", py::module_local())
-      .def(py::init<Strided, Strided, int64_t, int, int64_t, bool, Activation, float, float, bool, bool, bool,
-                    int64_t>());
-  py::class_<Algebra>(module, "Algebra", py::module_local())
-      .def(py::init<Strided, int64_t, int64_t, float, float, float, Address, int64_t>());
-  module.def("tversky_sums", &tversky_sums);
-  module.def("tversky_algebra", &tversky_algebra);
-  module.def("tversky_gradient", &tversky_gradient);
+  module.def("loss_kernel", [](py::tuple input, py::tuple target, py::handle options) {
+    return kernel_family(to_problem(input, target, options));
+  });
+  module.def("loss_sums",
+             [](const Queue& queue, const Device& device, py::tuple input, py::tuple target, py::handle options,
+                Address sums) { add_up(queue, device, to_problem(input, target, options), pointer<float>(sums)); });
+  module.def("loss_of_sums", [](const Queue& queue, const Device& device, py::tuple sums, py::handle weights,
+                                bool class_map, py::handle options, Address loss, Address slopes) {
+    const Planes all = to_planes(sums);
+    loss_of_sums(queue, device,
+                 to_algebra(all.data, all.images, all.classes, weights, class_map, to_options(options), loss, slopes));
+  });
+  module.def("loss", [](const Queue& queue, const Device& device, py::tuple input, py::tuple target, py::handle weights,
+                        py::handle options, Address loss, Address slopes) {
+    const Problem problem = to_problem(input, target, options);
+    add_up_to_loss(queue, device, problem,
+                   to_algebra(nullptr, problem.groups(), problem.input.classes, weights, problem.class_map(),
+                              problem.options, loss, slopes));
+  });
+  module.def("loss_gradient", [](const Queue& queue, const Device& device, py::tuple input, py::tuple target,
+                                 py::handle options, Address slopes, Address upstream, py::tuple gradient) {
+    const Problem problem = to_problem(input, target, options);
+    differentiate(queue, device, problem, pointer<Slopes>(slopes), pointer<float>(upstream),
+                  to_planes(gradient, problem.options.upsample));
+  });
 }

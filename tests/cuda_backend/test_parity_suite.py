@@ -8,7 +8,7 @@ import torch
 import btrkernels
 from tests.conftest import Target
 from tests.cuda_backend import emulator
-from tests.ops import test_loss, test_sweep
+from tests.ops import test_loss, test_loss_upsampling, test_sweep
 
 
 @pytest.fixture
@@ -31,3 +31,4 @@ def _tests_of(module):
 
 TestSweep = type("TestSweep", (), _tests_of(test_sweep))
 TestLoss = type("TestLoss", (), _tests_of(test_loss))
+TestLossUpsampling = type("TestLossUpsampling", (), _tests_of(test_loss_upsampling))

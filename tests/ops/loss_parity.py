@@ -8,10 +8,11 @@ from tests.ops.parity import assert_close
 
 
 def run_loss(function, input, target, device="cpu", dtype=None, scale=1.0, **options):
-    """The loss and its gradient."""
+    """The loss and its gradient. Each of several losses gets a weight of its own."""
     input = input.detach().to(device, dtype).requires_grad_()
     loss = function(input, target.to(device), **options)
-    return [loss, *torch.autograd.grad(loss * scale, input)]
+    upstream = scale * torch.arange(1, loss.numel() + 1).view(loss.shape).to(loss)
+    return [loss, *torch.autograd.grad(loss, input, upstream)]
 
 
 def oracle_loss(input, target, **options):

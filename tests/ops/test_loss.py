@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import btrkernels
 from btrkernels import reference, tversky_loss
 from btrkernels.loss_checks import LABEL_TYPES
+from btrkernels.loss_options import LossOptions
 from tests.conftest import Target
 from tests.ops import parity
 from tests.ops.loss_parity import check_loss, oracle_loss, run_loss
@@ -34,13 +35,15 @@ def test_worked_values(backend, module, options, want):
 
 @st.composite
 def loss_cases(draw):
-    classes = draw(st.sampled_from([1, 1, 2, 3, 5, 19]))
+    classes = draw(st.sampled_from([1, 1, 2, 3, 4, 5, 19]))
     batch = draw(st.integers(1, 3))
     sides = draw(st.sampled_from([(), (1,), (37,), (5, 9), (2, 3, 7), (33, 41)]))
     torch.manual_seed(draw(st.integers(0, 99)))
     activation = draw(st.sampled_from(["sigmoid", "none"] + ["softmax"] * 2 * (classes > 1)))
     shape = (batch, classes, *sides)
-    input = torch.rand(shape) if activation == "none" else 3 * torch.randn(shape)
+    upsample = draw(st.booleans())
+    source = (batch, classes, *(draw(st.integers(1, side)) for side in sides)) if upsample else shape
+    input = torch.rand(source) if activation == "none" else 3 * torch.randn(source)
     kind = draw(st.sampled_from(["map", "map with an axis", "hard", "soft"]))
     if kind.startswith("map"):
         target = torch.randint(max(classes, 2), (batch, *[1] * (kind != "map"), *sides))
@@ -69,13 +72,19 @@ def loss_cases(draw):
         "ignore_index": ignore_index,
         "include_background": classes == 1 or draw(st.booleans()),
         "class_weight": draw(st.sampled_from([None, [1.0 + k for k in range(classes)]])),
+        "cross_entropy": 0 if activation == "none" else draw(st.sampled_from([0, 0.5, 1])),
+        "focal": draw(st.sampled_from([0, 0, 0.5, 2])),
+        "upsample": upsample,
+        "align_corners": draw(st.booleans()),
+        "soft_labels": draw(st.booleans()),
+        "reduction": draw(st.sampled_from(["mean", "mean", "none"])),
     }
     layouts = st.sampled_from(list(LAYOUTS.values()))
     return draw(layouts)(input), draw(layouts)(target) if target.ndim > 1 else target, options
 
 
 def test_loss_and_gradient_match_the_oracle(backend):
-    @settings(max_examples=25 if backend.slow_per_shape else 200)
+    @settings(max_examples=40 if backend.slow_per_shape else 300)
     @given(loss_cases())
     def check(case):
         input, target, options = case
@@ -108,14 +117,17 @@ def test_gradcheck(activation, modified):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_opcheck(backend, layout):
-    input = LAYOUTS[layout](torch.randn(2, 3, 5, device=backend.device))
-    target = torch.randint(3, (2, 5), device=backend.device)
-    options = ("softmax", 0.1, 0.9, True, True, None, backend.name)
+@pytest.mark.parametrize("upsample", [False, True])
+def test_opcheck(backend, layout, upsample):
+    input = LAYOUTS[layout](torch.randn(2, 3, *((2, 3) if upsample else (5,)), device=backend.device))
+    target = torch.randint(3, (2, 1, *((5, 7) if upsample else (5,))), device=backend.device)
+    options = LossOptions(gamma=1.3, per_image=True, include_background=False, cross_entropy=1.0)
+    options = backend.name, *options._replace(upsample=upsample, reduction="none" if upsample else "mean")
+    slopes, upstream = input.new_ones(2, 3, 4), input.new_ones((2, 2) if upsample else ())
     ops = torch.ops.btrkernels
-    torch.library.opcheck(ops.tversky_gradient.default, (input, target, input.new_ones(2, 3, 3), *options))
-    algebra = (1.3, 1e-5, False, input.new_tensor([1, 2, 3]), None)
-    torch.library.opcheck(ops.tversky_loss.default, (input.requires_grad_(), target, *options, *algebra))
+    torch.library.opcheck(ops.tversky_gradient.default, (input, target, slopes, upstream, *options))
+    weights = input.new_tensor([1, 2, 3])
+    torch.library.opcheck(ops.tversky_loss.default, (input.requires_grad_(), target, weights, None, *options))
 
 
 def test_float16_on_a_whole_record(backend):
@@ -254,17 +266,6 @@ def test_double_backward_is_refused():
     (grad,) = torch.autograd.grad(tversky_loss(input, torch.ones(2, 5)), input, create_graph=True)
     with pytest.raises(RuntimeError, match="no double backward"):
         grad.sum().backward()
-
-
-def test_the_algebra_is_the_same_on_tensors(monkeypatch):
-    """The CPU does it in NumPy, so this is the only run of a GPU's form without a GPU."""
-    monkeypatch.setattr("btrkernels.ops.tversky._as_arrays", lambda tensor: tensor)
-
-    @given(loss_cases())
-    def check(case):
-        check_loss(Target("cpu", "cpu"), case[0], case[1], **case[2])
-
-    check()
 
 
 @pytest.mark.parametrize("container", [list, torch.tensor])

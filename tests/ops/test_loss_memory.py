@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import btrkernels
 from btrkernels.backends.cpu import BACKEND
-from btrkernels.backends.loss_contract import LossTerms
+from btrkernels.loss_options import LossOptions
 
 
 class LargeAllocations(TorchDispatchMode):
@@ -31,8 +31,8 @@ def test_the_loss_allocates_only_the_gradient(classes, memory_format, dtype):
         torch.autograd.grad(btrkernels.tversky_loss(logits, target), logits)
     assert len(around_the_kernels.storages) == 1
 
-    operands = logits.detach().flatten(2), target.flatten(1) if classes > 1 else target.view(2, 1, -1)
-    terms = LossTerms("softmax" if classes > 1 else "sigmoid", 0.1, 0.9, False, False, None)
+    operands, options = (logits.detach(), target[:, None]), LossOptions(activation="sigmoid")
     with LargeAllocations(target.numel()) as inside_them:
-        BACKEND.tversky_gradient(*operands, BACKEND.tversky_sums(*operands, terms), terms)
+        _, slopes = BACKEND.tversky_loss(*operands, None, options)
+        BACKEND.tversky_gradient(*operands, slopes, torch.ones(()), options)
     assert len(inside_them.storages) == 1

@@ -16,9 +16,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from btrkernels.backends.base import Workload, empty_map, empty_mask
-from btrkernels.backends.loss_contract import LossTerms
 from btrkernels.backends.triton import BACKEND, devices, launch
 from btrkernels.backends.triton.plans import Card
+from btrkernels.loss_options import LossOptions
 from btrkernels.stencil import make_stencil
 
 # A100, A40 (sm_89 has the same limit on shared memory) and H100
@@ -50,11 +50,13 @@ def sweep(shape, dtype, direction="down", kernel="line", taps=9, wrap=False, bia
     BACKEND.weight_gradient(x, x, x, stencil)
 
 
-def loss(shape, dtype, labels, activation="softmax", class_map=False, ignore_index=None):
+def loss(shape, dtype, labels, activation="softmax", class_map=False, label_sides=None, **options):
     input = torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
-    target = input.new_empty(shape[::2] if class_map else shape, dtype=getattr(torch, labels))
-    terms = LossTerms(activation, 0.1, 0.9, True, False, ignore_index)
-    BACKEND.tversky_gradient(input, target, BACKEND.tversky_sums(input, target, terms), terms)
+    label_shape = shape[0], 1 if class_map else shape[1], *(label_sides or shape[2:])
+    target = input.new_empty(label_shape, dtype=getattr(torch, labels))
+    options = LossOptions(modified=True, activation=activation, upsample=bool(label_sides), **options)
+    loss, slopes = BACKEND.tversky_loss(input, target, None, options)
+    BACKEND.tversky_gradient(input, target, slopes, loss, options)
 
 
 def trial():

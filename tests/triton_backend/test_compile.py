@@ -28,11 +28,30 @@ LOSSES = {
     "float-map": {"shape": (2, 2, 1), "dtype": "float32", "labels": "float16", "class_map": True},
     "huge": {"shape": (2, 2, 2**31), "dtype": "float16", "labels": "uint8", "ignore_index": 255},
     "single": {"shape": (1, 1, 1), "dtype": "float32", "labels": "float32", "activation": "none"},
+    "upsampled": {
+        "shape": (4, 19, 128, 256),
+        "dtype": "float16",
+        "labels": "int64",
+        "class_map": True,
+        "label_sides": (512, 1024),
+        "cross_entropy": 1.0,
+        "ignore_index": 255,
+    },
+    "focal": {
+        "shape": (2, 1, 1, 30),
+        "dtype": "bfloat16",
+        "labels": "float32",
+        "activation": "sigmoid",
+        "label_sides": (1, 99),
+        "cross_entropy": 1.0,
+        "focal": 2.0,
+        "soft_labels": True,
+    },
 }
 # The rest compile for sm_80 and sm_90. sm_86 has the least shared memory.
 CAPABILITIES = {"wide-x": (80, 86, 90), "wide-tf32": (80, 86, 90)}
-CAPABILITIES |= dict.fromkeys(["float32", "ones", "many", "float-map"], (80,))
-CAPABILITIES |= dict.fromkeys(["tf32", "narrow", "odd", "huge", "single"], (90,))
+CAPABILITIES |= dict.fromkeys(["float32", "ones", "many", "float-map", "upsampled"], (80,))
+CAPABILITIES |= dict.fromkeys(["tf32", "narrow", "odd", "huge", "single", "focal"], (90,))
 CASES = {
     f"{name}-sm_{capability}": {"op": op, "capability": capability, **case}
     for op, cases in (("sweep", SWEEPS), ("loss", LOSSES), ("trial", {"trial": {}}))

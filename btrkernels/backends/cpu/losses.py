@@ -1,53 +1,45 @@
 """The losses on the CPU."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...loss_options import LossOptions
 from ..base import Backend
-from ..loss_contract import LossTerms, empty_sums
+from ..loss_contract import SLOPES, SUMS, empty_per_class
+from ..native_loss import described
 from .extension import _cpu
-
-# In the order of the enums in csrc/cpu/loss_api.h.
-_TYPE_NAMES = (
-    "bool",
-    "uint8",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-)
-_TYPES = {getattr(torch, name): code for code, name in enumerate(_TYPE_NAMES)}
-_ACTIVATIONS = {"none": 0, "sigmoid": 1, "softmax": 2}
-
-
-def _planes(tensor: Tensor) -> tuple[int, ...]:
-    strides = tensor.stride()
-    return tensor.data_ptr(), _TYPES[tensor.dtype], strides[0], strides[1] * (tensor.ndim == 3), strides[-1]
-
-
-def _loss(input: Tensor, target: Tensor, terms: LossTerms) -> Any:
-    activation, *options = terms
-    operands = _planes(input), _planes(target), target.ndim == 2
-    return _cpu.Loss(*input.shape, *operands, _ACTIVATIONS[activation], *options, torch.get_num_threads())
 
 
 class CpuLosses(Backend):
     instruction_set: str
 
-    def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
-        sums = empty_sums(input, terms.per_image)
-        _cpu.loss_kernels(self.instruction_set).tversky_sums(_loss(input, target, terms), sums.data_ptr())
+    @cached_property
+    def _losses(self) -> Any:
+        return _cpu.loss_kernels(self.instruction_set)
+
+    def tversky_sums(self, input: Tensor, target: Tensor, options: LossOptions) -> Tensor:
+        sums = empty_per_class(input, options, SUMS)
+        threads = torch.get_num_threads()
+        self._losses.sums(described(input), described(target), options, threads, sums.data_ptr())
         return sums
 
-    def tversky_gradient(self, input: Tensor, target: Tensor, grad_sums: Tensor, terms: LossTerms) -> Tensor:
-        grad = torch.empty_like(input)
-        _cpu.loss_kernels(self.instruction_set).tversky_gradient(
-            _loss(input, target, terms), grad_sums.data_ptr(), _planes(grad)
-        )
+    def loss_of_sums(
+        self, sums: Tensor, class_weight: Tensor | None, class_map: bool, options: LossOptions
+    ) -> tuple[Tensor, Tensor]:
+        if options.reduction != "mean":
+            return super().loss_of_sums(sums, class_weight, class_map, options)
+        loss, slopes = sums.new_empty(()), sums.new_empty(*sums.shape[:2], SLOPES)
+        weights = None if class_weight is None else described(class_weight)
+        _cpu.loss_of_sums(described(sums), weights, class_map, options, loss.data_ptr(), slopes.data_ptr())
+        return loss, slopes
+
+    def tversky_gradient(
+        self, input: Tensor, target: Tensor, slopes: Tensor, upstream: Tensor, options: LossOptions
+    ) -> Tensor:
+        grad, scaled = torch.empty_like(input), slopes * upstream
+        operands = described(input), described(target), options, torch.get_num_threads()
+        self._losses.gradient(*operands, scaled.data_ptr(), described(grad))
         return grad

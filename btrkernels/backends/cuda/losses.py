@@ -1,57 +1,57 @@
-"""The losses on the CUDA kernels."""
-
-from typing import Any
+"""The losses on the CUDA kernels: two launches forward and one backward."""
 
 import torch
 from torch import Tensor
 
-from ..loss_contract import LossTerms, empty_sums
+from ...loss_options import LossOptions
+from ..loss_contract import SLOPES, SUMS, empty_per_class
+from ..native_loss import described
 from .runtime import Runtime
 
 
-def _tensor(values: Any) -> Tensor:
-    """In the emulator, whose tensors are on the CPU, the algebra's operands arrive as NumPy arrays."""
-    return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
-
-
 class CudaLosses(Runtime):
-    def _strided(self, tensor: Tensor) -> Any:
-        image, *per_class, pixel = tensor.stride()
-        return self.kernels.Strided(
-            tensor.data_ptr(), self._types[tensor.dtype], image, sum(per_class), pixel
-        )
+    def _launch_loss(self, name: str, device: torch.device, *arguments: object) -> None:
+        self._launch(getattr(self.kernels, name), device, self.card(device), *arguments)
 
-    def _loss(self, input: Tensor, target: Tensor, terms: LossTerms) -> Any:
-        return self.kernels.Loss(
-            *(self._strided(input), self._strided(target), *input.shape, target.ndim == 2),
-            getattr(self.kernels.Activation, terms.activation),
-            *(terms.alpha, terms.beta, terms.modified, terms.per_image),
-            *(terms.ignore_index is not None, terms.ignore_index or 0),
-        )
+    def loss_kernel(self, input: Tensor, target: Tensor, options: LossOptions) -> str:
+        """Which family of kernels serves this call: "packed", "strided" or "upsampled"."""
+        return self.kernels.loss_kernel(described(input), described(target), options)
 
-    def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
-        sums = empty_sums(input, terms.per_image)
-        arguments = self.card(input.device), self._loss(input, target, terms), sums.data_ptr()
-        self._launch(self.kernels.tversky_sums, input.device, *arguments)
+    def tversky_sums(self, input: Tensor, target: Tensor, options: LossOptions) -> Tensor:
+        sums = empty_per_class(input, options, SUMS)
+        self._launch_loss(
+            "loss_sums", input.device, described(input), described(target), options, sums.data_ptr()
+        )
         return sums
 
-    def tversky_algebra(self, sums: Any, weights: Any, gamma: float, smooth: float) -> Tensor:
-        sums = _tensor(sums)
-        images, classes, _ = sums.shape
-        if isinstance(weights, float):
-            weighting = weights, 0, 0
-        else:
-            weights = _tensor(weights).expand(classes)
-            weighting = 0.0, weights.data_ptr(), weights.stride(0)
-        algebra = self.kernels.Algebra(self._strided(sums), images, classes, gamma, smooth, *weighting)
-        loss = sums.new_empty(())
-        self._launch(
-            self.kernels.tversky_algebra, sums.device, self.card(sums.device), algebra, loss.data_ptr()
-        )
-        return loss
+    def loss_of_sums(
+        self, sums: Tensor, class_weight: Tensor | None, class_map: bool, options: LossOptions
+    ) -> tuple[Tensor, Tensor]:
+        if options.reduction != "mean":
+            return super().loss_of_sums(sums, class_weight, class_map, options)
+        loss, slopes = sums.new_empty(()), sums.new_empty(*sums.shape[:2], SLOPES)
+        weights = None if class_weight is None else described(class_weight)
+        results = loss.data_ptr(), slopes.data_ptr()
+        self._launch_loss("loss_of_sums", sums.device, described(sums), weights, class_map, options, *results)
+        return loss, slopes
 
-    def tversky_gradient(self, input: Tensor, target: Tensor, grad_sums: Tensor, terms: LossTerms) -> Tensor:
-        grad = torch.empty_like(input)
-        arguments = self.card(input.device), self._loss(input, target, terms), grad_sums.data_ptr()
-        self._launch(self.kernels.tversky_gradient, input.device, *arguments, self._strided(grad))
-        return grad
+    def tversky_loss(
+        self, input: Tensor, target: Tensor, class_weight: Tensor | None, options: LossOptions
+    ) -> tuple[Tensor, Tensor]:
+        if options.reduction != "mean":
+            return super().tversky_loss(input, target, class_weight, options)
+        slopes = empty_per_class(input, options, SLOPES)
+        loss = slopes.new_empty(())
+        weights = None if class_weight is None else described(class_weight)
+        operands = described(input), described(target), weights, options
+        self._launch_loss("loss", input.device, *operands, loss.data_ptr(), slopes.data_ptr())
+        return loss, slopes
+
+    def tversky_gradient(
+        self, input: Tensor, target: Tensor, slopes: Tensor, upstream: Tensor, options: LossOptions
+    ) -> Tensor:
+        # Upsampled, each source pixel is added to several times, which 16 bits would round.
+        grad = torch.zeros_like(input, dtype=torch.float32) if options.upsample else torch.empty_like(input)
+        operands = described(input), described(target), options, slopes.data_ptr(), upstream.data_ptr()
+        self._launch_loss("loss_gradient", input.device, *operands, described(grad))
+        return grad.to(input.dtype) if options.upsample else grad

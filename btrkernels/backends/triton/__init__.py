@@ -1,5 +1,11 @@
 """The "triton" back end: kernels for NVIDIA GPUs from sm_80 on, which also run in Triton's interpreter."""
 
-from .launch import Triton
+from .launch import TritonSweeps
+from .losses import TritonLosses
+
+
+class Triton(TritonSweeps, TritonLosses):
+    pass
+
 
 BACKEND = Triton()

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from ...stencil import Stencil, Tap
 from ..base import MASK_BITS, Backend, Workload, empty_map, empty_mask
-from ..loss_contract import LossTerms
 from ..tf32 import tf32_allowed
-from . import devices, loss_kernels, plans, runs, sweep_kernels
+from . import devices, plans, runs, sweep_kernels
 from .devices import card_of
 
 # N × H × W × ⌈C / 16⌉ bounds a sweep's pixel numbers and its tickets, which must fit 32 bits with overhang.
@@ -102,31 +101,7 @@ def _recur(
     )
 
 
-def _loss_launch(input: Tensor, target: Tensor, terms: LossTerms) -> tuple[int, dict[str, object]]:
-    """The number of programs, and the arguments that both passes take."""
-    batch, classes, pixels = input.shape
-    block_classes, block_pixels = plans.loss(classes, pixels)
-    return batch * plans.ceil_div(pixels, block_pixels), {
-        "pixels": pixels,
-        "input_image": input.stride(0),
-        "input_class": input.stride(1),
-        "input_pixel": input.stride(2),
-        "target_image": target.stride(0),
-        "target_class": target.stride(1) if target.ndim == 3 else 0,
-        "target_pixel": target.stride(-1),
-        "alpha": float(terms.alpha),
-        "beta": float(terms.beta),
-        "K": classes,
-        "CLASS_MAP": target.ndim == 2,
-        "IGNORE": terms.ignore_index,
-        "ACTIVATION": terms.activation,
-        "MODIFIED": terms.modified,
-        "BLOCK_K": block_classes,
-        "BLOCK_P": block_pixels,
-    }
-
-
-class Triton(Backend):
+class TritonSweeps(Backend):
     def refusal(self, work: Workload) -> str | None:
         if reason := devices.refusal(work.device):
             return reason
@@ -179,25 +154,3 @@ class Triton(Backend):
         )
         total = partial[0] if splits == 1 else partial.sum(0)
         return dz.new_empty((channels, channels, taps)).copy_(total.permute(1, 2, 0))
-
-    def tversky_sums(self, input: Tensor, target: Tensor, terms: LossTerms) -> Tensor:
-        batch, classes, _ = input.shape
-        programs, arguments = _loss_launch(input, target, terms)
-        groups = batch if terms.per_image else 1
-        partial = input.new_empty((groups, programs // groups, classes, 3), dtype=torch.float32)
-        run(loss_kernels.tversky_sums, (programs,), input, target, partial, **arguments)
-        return partial.sum(1)
-
-    def tversky_gradient(self, input: Tensor, target: Tensor, grad_sums: Tensor, terms: LossTerms) -> Tensor:
-        programs, arguments = _loss_launch(input, target, terms)
-        out = torch.empty_like(input)
-        sums_image = 3 * input.shape[1] if terms.per_image else 0
-        run(
-            loss_kernels.tversky_gradient,
-            (programs,),
-            *(input, target, grad_sums, out, sums_image),
-            *out.stride(),
-            enable_fp_fusion=False,  # softmax computes each slope twice, and the two must cancel exactly
-            **arguments,
-        )
-        return out

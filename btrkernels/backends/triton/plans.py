@@ -113,7 +113,9 @@ def weight_gradient(
     return tile, max(ceil_div(pixels, splits * tile.BLOCK_K), 4) * tile.BLOCK_K
 
 
-def loss(classes: int, pixels: int) -> tuple[int, int]:
-    """The classes and the pixels in a block."""
+def loss(classes: int, pixels: int, upsample: bool) -> tuple[int, int]:
+    """The classes and the pixels in a block. An upsampled pixel takes several times the registers."""
+    if upsample:
+        return _block(classes, 1, LOSS_CLASSES // 2), 128
     block = _block(classes, 1, LOSS_CLASSES)
     return block, _block(pixels, 64, LOSS_ELEMENTS // block)
