@@ -30,6 +30,8 @@ def _network(fused: bool, layout: torch.memory_format) -> nn.Sequential:
 
 
 def _loss(logits: Tensor, labels: Tensor, weight: Tensor, fused: bool) -> Tensor:
+    if fused:
+        return btrkernels.cross_entropy(logits, labels, weight=weight, upsample=True, align_corners=True)
     logits = F.interpolate(logits, labels.shape[1:], mode="bilinear", align_corners=True)
     return F.cross_entropy(logits, labels, weight)
 

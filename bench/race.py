@@ -16,7 +16,7 @@ from torch import Tensor
 
 import btrkernels
 from btrkernels.backends import auto
-from btrkernels.models.benchmark.timing import Run, clock, relative_error, rounds
+from btrkernels.models.benchmark.timing import Run, clock, make_run, relative_error, rounds
 
 from . import meters
 from .case import Case, Contender
@@ -28,7 +28,7 @@ TOLERANCES = {torch.float32: (1e-4, 1e-2), torch.float16: (1e-2, 1e-1), torch.bf
 FEWEST_ROUNDS = 3
 OUTRUN = 1.3  # a peer whose best round is this much slower than a like peer's median stops after those rounds
 LONG_CALL_SECONDS = 3
-WARM_UP_SECONDS = 0.3  # the most that a first eager call on a CPU spends on setting up
+HOPELESS_SECONDS = 0.3  # this far past twice the fastest one's time, a peer is not just unlucky
 
 
 class Options(NamedTuple):
@@ -114,13 +114,18 @@ def _outrun(timing: Timing, timings: list[Timing]) -> bool:
     return timing.role != "ours" and min(timing.samples) > OUTRUN * min(each.seconds for each in like)
 
 
-def _too_slow_to_repeat(timings: list[Timing], first_seconds: dict[str, float]) -> list[Timing]:
-    """Those whose first call is their only sample: all if it takes seconds, else the hopeless eager peers."""
-    eager = [timing for timing in timings if timing.role == "eager"]
-    best = min((first_seconds[timing.label] for timing in eager), default=0)
+def _fastest_eager(timings: list[Timing], seconds: dict[str, float]) -> float:
+    return min((seconds[timing.label] for timing in timings if timing.role == "eager"), default=0)
+
+
+def _too_slow_for_rounds(timings: list[Timing], seconds: dict[str, float]) -> list[Timing]:
+    """Those whose latest call is their only sample: all if it takes seconds, else hopeless eager peers."""
+    best = _fastest_eager(timings, seconds)
     if best > LONG_CALL_SECONDS:
-        return [timing for timing in timings if timing.role != "compiled"]
-    return [timing for timing in eager if first_seconds[timing.label] > 2 * best + WARM_UP_SECONDS]
+        return timings
+    return [
+        each for each in timings if each.role == "eager" and seconds[each.label] > 2 * best + HOPELESS_SECONDS
+    ]
 
 
 def _time(runs: dict[str, Run], timings: list[Timing], options: Options) -> None:
@@ -141,6 +146,7 @@ def _start_afresh() -> None:
     gc.collect()  # an earlier case's graph must not be destroyed during a capture
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()  # or the cases together would pass the limit on recompilations
+    make_run(torch.neg, torch.ones(1))()  # autograd's imports on first use are nobody's time
     torch.backends.cudnn.benchmark = True  # the loops' convolutions get their fastest kernels on a GPU
 
 
@@ -148,14 +154,14 @@ def race(case: Case, options: Options, progress: Callable[[str], None] = lambda 
     _start_afresh()
     entries, device = _entries(case, options), options.device
     runs: dict[str, Run] = {}
-    first_seconds: dict[str, float] = {}
+    seconds: dict[str, float] = {}  # of the latest call
     expected: list[Tensor] = []
     for contender, timing in entries:
         progress(timing.label)
         with _noting_failure(timing):
             with _noting_backends(timing):
                 run = _prepare(contender, timing)
-                results, first_seconds[timing.label] = _watched_call(run, timing, device)
+                results, seconds[timing.label] = _watched_call(run, timing, device)
             if not contender.oracle:
                 expected = expected or results
             _check(results, contender.oracle()() if contender.oracle else expected, case.dtype, device)
@@ -163,13 +169,15 @@ def race(case: Case, options: Options, progress: Callable[[str], None] = lambda 
 
     row = Row(case.name, [timing for _, timing in entries])
     timings = [timing for timing in row.timings if not timing.failure]
-    for timing in _too_slow_to_repeat(timings, first_seconds) if device == "cpu" else []:
-        timing.samples = [first_seconds[timing.label]]
-        del runs[timing.label]
-    for timing in (timing for timing in timings if timing.label in runs):
-        with _noting_failure(timing):  # again, since the first call's memory included compiling and tuning
-            _watched_call(runs[timing.label], timing, device)
-    racing = [timing for timing in timings if timing.label in runs and not timing.failure]
+    long_calls = device == "cpu" and _fastest_eager(timings, seconds) > LONG_CALL_SECONDS
+    for timing in timings:  # The first call included compiling and tuning, which a long call can ignore.
+        if timing.role == "compiled" or not long_calls:
+            with _noting_failure(timing):
+                _, seconds[timing.label] = _watched_call(runs[timing.label], timing, device)
+    timings = [timing for timing in timings if not timing.failure]
+    for timing in _too_slow_for_rounds(timings, seconds) if device == "cpu" else []:
+        timing.samples = [seconds[timing.label]]
+    racing = [timing for timing in timings if not timing.samples]
     with _noting_failure(*racing):
         _time(runs, racing, options)
         if timings and case.seconds_at_limit:

@@ -148,14 +148,31 @@ def test_after_a_failure_on_a_gpu_a_new_process_takes_the_rest(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("first_seconds", "once"),
+    ("latest", "once"),
     [((1, 0.01, 0.05), []), ((1, 1, 5), ["second"]), ((1, 4, 5), ["ours", "first", "second"])],
 )
-def test_only_hopeless_peers_and_very_long_calls_are_timed_once(first_seconds, once):
+def test_only_hopeless_peers_and_very_long_calls_are_timed_once(latest, once):
     timings = [
         record.Timing("ours", "ours"),
         record.Timing("first", "eager"),
         record.Timing("second", "eager"),
     ]
-    seconds = {each.label: first for each, first in zip(timings, first_seconds, strict=True)}
-    assert [each.label for each in race._too_slow_to_repeat(timings, seconds)] == once
+    seconds = {each.label: call for each, call in zip(timings, latest, strict=True)}
+    assert [each.label for each in race._too_slow_for_rounds(timings, seconds)] == once
+
+
+def test_a_peer_is_not_judged_by_its_first_call(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(race, "clock", lambda device: now[0])
+
+    def peer(name, *costs):
+        costs = list(costs)
+
+        def run():
+            now[0] += costs.pop(0) if costs else 0
+            return [torch.ones(1)]
+
+        return Contender(name, "eager", lambda: run)
+
+    row = race.race(Case("toy", torch.float32, [peer("cold", 2, 0.01), peer("warm", 0.02, 0.02)]), QUICKLY)
+    assert [len(each.samples) for each in row.timings] == [race.FEWEST_ROUNDS] * 2
