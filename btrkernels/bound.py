@@ -91,7 +91,7 @@ class SweepWeights(nn.Module):
         weight = self._stored_weight()
         self._real_weight = [weight]  # in a list, or it would be a second parameter
         if weight is not None:
-            gain.forget_checksum(weight)
+            gain.forget(weight)
 
     def _gain_for_onnx(self) -> float:
         weight: Tensor | None = self.weight
@@ -145,7 +145,7 @@ def _tracked(sweeps: Sequence[SweepWeights]) -> Sequence[Tensor]:
             first._last_peak = peak
         for sweep in sweeps if restart else ():
             sweep._vectors_started = True
-    weights = gain.scaled(weights, peak, first.max_gain)
+    weights = gain.scaled_to_peak(weights, peak, first.max_gain)
     return weights.unbind() if len(sweeps) > 1 else [weights.squeeze(0)]
 
 

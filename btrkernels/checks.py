@@ -50,13 +50,6 @@ def check_map(x: Tensor) -> None:
         raise ValueError(f"x must have 4 dimensions (N, C, H, W), got shape {tuple(x.shape)}")
 
 
-def autocast_map(x: Tensor) -> tuple[torch.dtype, bool]:
-    """The type that a sweep of `x` runs in, and whether autocast is on."""
-    device = x.device.type
-    enabled = device != "meta" and torch.is_autocast_enabled(device)
-    return torch.get_autocast_dtype(device) if enabled and x.dtype != torch.float64 else x.dtype, enabled
-
-
 def sweep_operands(
     x: Tensor, weight: Tensor, bias: Tensor | None, direction: str, kernel: str
 ) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -64,26 +57,30 @@ def sweep_operands(
     check_map(x)
     check_choice("direction", direction, DIRECTIONS)
     check_choice("kernel", kernel, KERNELS)
-    dtype, autocast = autocast_map(x)
+    device, dtype, channels = x.device, x.dtype, x.shape[1]
+    kind = "cuda" if x.is_cuda else "cpu" if x.is_cpu else device.type  # which alone takes longer
+    autocast = kind != "meta" and torch.is_autocast_enabled(kind)
     for name, value in (("weight", weight),) if bias is None else (("weight", weight), ("bias", bias)):
+        if isinstance(value, Tensor) and value.dtype == dtype and value.device == device:
+            continue
         check_tensor(name, value)
         check_device(name, value, "x", x)
-        if value.dtype != dtype and not autocast:
-            raise TypeError(f"{name} has dtype {value.dtype}, but x has {x.dtype}")
-    channels = x.shape[1]
-    if weight.ndim != 3 or weight.shape[0] != channels or weight.shape[1] != channels:
+        if not autocast:
+            raise TypeError(f"{name} has dtype {value.dtype}, but x has {dtype}")
+    shape, arms = weight.shape, KERNELS[kernel].arms
+    if len(shape) != 3 or shape[0] != channels or shape[1] != channels:
         raise ValueError(
             f"weight must have shape ({channels}, {channels}, taps) for x with {channels} channels, "
-            f"got {tuple(weight.shape)}"
+            f"got {tuple(shape)}"
         )
-    arms = KERNELS[kernel].arms
-    if weight.shape[2] % arms != 1:
+    if shape[2] % arms != 1:
         raise ValueError(
-            f"weight has {weight.shape[2]} taps, but kernel={kernel!r} needs an odd kernel size, "
+            f"weight has {shape[2]} taps, but kernel={kernel!r} needs an odd kernel size, "
             f"which gives 1, {1 + arms}, {1 + 2 * arms}, ... taps"
         )
     if bias is not None and bias.shape != (channels,):
         raise ValueError(f"bias must have shape ({channels},), got {tuple(bias.shape)}")
-    if autocast:
-        return x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
-    return x, weight, bias
+    if not autocast:
+        return x, weight, bias
+    dtype = dtype if dtype == torch.float64 else torch.get_autocast_dtype(kind)
+    return x if x.dtype == dtype else x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)

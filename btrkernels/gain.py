@@ -30,14 +30,12 @@ _TINY = 1e-30
 
 
 class Peak(NamedTuple):
-    """Unit singular vectors at the best frequency, such that gain = Σ left · (right @ weightᵀ)."""
+    """Unit singular vectors at the best frequency. The gain is Σ right · (left @ weight), so its gradient by
+    the weight is leftᵀ @ right."""
 
     left: Tensor  # (S, 2, C)
     right: Tensor  # (S, 2, C·T), with each tap's phase applied
-
-    def gain(self, weights: Tensor) -> Tensor:
-        """(S,), differentiable. With the vectors held fixed, the derivative is the singular value's own."""
-        return (self.left * (self.right @ weights.flatten(2).mT)).sum((1, 2))
+    gain: Tensor  # (S, 1, 1)
 
 
 class Step(NamedTuple):
@@ -47,8 +45,10 @@ class Step(NamedTuple):
     gains_before: Tensor  # the same, half a step earlier
 
     def peak(self) -> Peak:
-        best = self.gains.argmax(1, keepdim=True)
-        return Peak(_select(self.vectors, best).squeeze(1), _select(self.right, best).squeeze(1))
+        gain, best = self.gains.max(1, keepdim=True)
+        return Peak(
+            *(part.squeeze(1) for part in (_select(self.vectors, best), _select(self.right, best), gain))
+        )
 
 
 def _select(values: Tensor, cells: Tensor) -> Tensor:

@@ -53,6 +53,7 @@ class Stencil(NamedTuple):
     taps: tuple[Tap, ...]
     wrap: bool
     skip_last: bool
+    reads_input: bool  # whether any tap is hoisted
 
     @property
     def causal(self) -> list[int]:
@@ -63,10 +64,6 @@ class Stencil(NamedTuple):
     def hoisted(self) -> list[int]:
         """Indices of the taps that read the input."""
         return [index for index, tap in enumerate(self.taps) if tap.lag < 1]
-
-    @property
-    def reads_input(self) -> bool:
-        return min(self.taps).lag < 1
 
     def updated(self, slices: int) -> range:
         """The slices that receive a message, in the order of travel."""
@@ -82,4 +79,4 @@ def make_stencil(direction: str, kernel: str, taps: int, wrap: bool, skip_last: 
     axis, sign = DIRECTIONS[direction]
     across_and_along = [(dy, dx) if axis == 2 else (dx, dy) for dy, dx in offsets(direction, kernel, taps)]
     table = tuple(Tap(1 - sign * across, along) for across, along in across_and_along)
-    return Stencil(axis, sign < 0, table, wrap, skip_last)
+    return Stencil(axis, sign < 0, table, wrap, skip_last, min(table).lag < 1)

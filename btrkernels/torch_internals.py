@@ -75,3 +75,8 @@ def scan(
 def process_group_named(name: str) -> Any:
     """The group of a `group_name`, which is how an operator's schema carries one."""
     return torch.distributed.distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]
+
+
+def raw_cuda_stream(index: int) -> int:
+    """The current stream's handle, without making a `torch.cuda.Stream` for every launch."""
+    return torch._C._cuda_getCurrentRawStream(index)

@@ -66,6 +66,10 @@ class Backend(LossKernels):
         z[i, j] = bias + Σ W_t · (y if causal else x)[i − lag_t, j + shift_t],    y = x + relu(z).
         """
 
+    def sweep_without_mask(self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil) -> Tensor:
+        """For when no gradient is wanted. Override it if the mask is costly."""
+        return self.sweep(x, weight, bias, stencil)[0]
+
     @abstractmethod
     def sweep_adjoint(
         self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil

@@ -20,12 +20,13 @@ from .library import define, is_plain_eager
 
 _JUMP = 1.1  # a gain that rises by more within one step belongs to new weights
 
-# weight -> (its version and address, its checksum)
-_checksums = WeakIdKeyDictionary()
+_checksums = WeakIdKeyDictionary()  # off the CPU: weight -> (its version and address, its checksum)
+_scaled = WeakIdKeyDictionary()  # on the CPU: weight -> (what it was scaled for, the result)
 
 
 def _widened(weights: Tensor) -> Tensor:
-    return weights.to(accumulator_type(weights.dtype))
+    dtype = accumulator_type(weights.dtype)
+    return weights if weights.dtype == dtype else weights.to(dtype)
 
 
 def _phases(weights: Tensor, directions: Sequence[str], kernel: str) -> Tensor:
@@ -47,8 +48,9 @@ def _checksum(weight: Tensor) -> bytes:
     return checksum
 
 
-def forget_checksum(weight: Tensor) -> None:
+def forget(weight: Tensor) -> None:
     _checksums.pop(weight, None)
+    _scaled.pop(weight, None)
 
 
 @lru_cache(maxsize=1024)
@@ -56,28 +58,28 @@ def _slot(*key: Any) -> list[tuple[float, Peak]]:
     return []
 
 
-def _searched(weight: Tensor, direction: str, kernel: str) -> tuple[float, Peak]:
-    slot = _slot(_checksum(weight), weight.shape, weight.device, direction, kernel)
+def _searched(weight: Tensor, direction: str, kernel: str, checksum: bytes) -> tuple[float, Peak]:
+    slot = _slot(checksum, weight.shape, weight.device, direction, kernel)
     if not slot:
         with without_autocast(weight.device):
             weights = _widened(weight.detach())[None]
             _, peak = gain.search(weights, _phases(weights, [direction], kernel))
-            slot.append((peak.gain(weights).item(), peak))
+            slot.append((peak.gain.item(), peak))
     return slot[0]
 
 
 def measure(weight: Tensor, direction: str, kernel: str) -> float:
-    return _searched(weight, direction, kernel)[0]
+    return _searched(weight, direction, kernel, _checksum(weight))[0]
 
 
 def _peak(weight: Tensor, direction: str, kernel: str) -> tuple[Tensor, Tensor]:
-    left, right = _searched(weight, direction, kernel)[1]
+    left, right, _ = _searched(weight, direction, kernel, _checksum(weight))[1]
     return left.clone(), right.clone()
 
 
 def _track(
     weights: Tensor, vectors: Tensor, directions: str, kernel: str, restart: bool
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The next vectors, and the peak."""
     phases = _phases(weights, directions.split(), kernel)
     with without_autocast(weights.device):
@@ -93,12 +95,12 @@ def _empty_peak(weights: Tensor) -> tuple[Tensor, Tensor]:
     return weights.new_empty(sweeps, 2, channels), weights.new_empty(sweeps, 2, channels * taps)
 
 
+def _empty_step(weights: Tensor, vectors: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    return torch.empty_like(vectors), *_empty_peak(weights), weights.new_empty(weights.shape[0], 1, 1)
+
+
 _peak_op = define("sweep_peak", _peak, lambda weight, *_: _empty_peak(_widened(weight)[None]))
-_track_op = define(
-    "sweep_track_peak",
-    _track,
-    lambda weights, vectors, *_: (torch.empty_like(vectors), *_empty_peak(weights)),
-)
+_track_op = define("sweep_track_peak", _track, _empty_step)
 
 
 def track(
@@ -114,22 +116,57 @@ def track(
     return Peak(*peak)
 
 
-def scaled(weights: Tensor, peak: Peak, max_gain: float) -> Tensor:
-    """`weights`, (S, C, C, T), with each sweep's times min(1, max_gain / gain)."""
-    with without_autocast(weights.device):
-        wide = _widened(weights)
-        excess = (peak.gain(wide) / max_gain).clamp(min=1)
-        return (wide * excess.reciprocal()[:, None, None, None]).to(weights.dtype)
+class _Scale(torch.autograd.Function):
+    """`matrices · min(1, max_gain / gain)`, in half the launches and passes that plain autograd takes."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, matrices: Tensor, left: Tensor, right: Tensor, gain: Tensor, max_gain: float
+    ) -> Tensor:
+        limited = gain.clamp(min=max_gain)
+        scale = torch.div(max_gain, limited)
+        scaled = matrices * scale
+        ctx.save_for_backward(scaled, left * ((gain > max_gain) / limited), right, scale)
+        return scaled
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        scaled, left_over_gain, right, scale = ctx.saved_tensors
+        with without_autocast(grad.device):
+            along = torch.stack([a.flatten().dot(b.flatten()) for a, b in zip(grad, scaled, strict=True)])
+            result = (grad * scale).baddbmm_((left_over_gain * along[:, None, None]).mT, right, alpha=-1)
+        return result, None, None, None, None
+
+
+def scaled_to_peak(weights: Tensor, peak: Peak, max_gain: float) -> Tensor:
+    """`weights`, (S, C, C, T), with each sweep's scaled down to `max_gain` if its peak is above that."""
+    return _Scale.apply(_widened(weights).flatten(2), *peak, max_gain).view_as(weights).to(weights.dtype)
 
 
 def scaled_by_constant(weight: Tensor, measured: float, max_gain: float) -> Tensor:
     return weight if measured <= max_gain else weight * (max_gain / measured)
 
 
+def _without_gradient(weight: Tensor, direction: str, kernel: str, max_gain: float) -> Tensor:
+    checksum = _checksum(weight)
+    measured = _searched(weight, direction, kernel, checksum)[0]
+    if measured <= max_gain or not weight.is_cpu:  # a CUDA graph must go on reading `weight` itself
+        return scaled_by_constant(weight, measured, max_gain)
+    key, (known, scaled) = (checksum, weight.dtype, measured, max_gain), _scaled.get(weight, (None, None))
+    if known != key:
+        with torch.inference_mode(False), torch.no_grad():
+            scaled = scaled_by_constant(weight, measured, max_gain)
+        _scaled[weight] = key, scaled
+    return scaled
+
+
 def bounded(weight: Tensor, direction: str, kernel: str, max_gain: float) -> Tensor:
     """One sweep's weight within the bound, as a function of that weight alone."""
     if is_plain_eager(weight) and not (weight.requires_grad and torch.is_grad_enabled()):
-        return scaled_by_constant(weight, measure(weight, direction, kernel), max_gain)
+        return _without_gradient(weight, direction, kernel, max_gain)
     with torch.no_grad():
-        peak = Peak(*_peak_op(weight, direction, kernel))
-    return scaled(weight[None], peak, max_gain)[0]
+        left, right = _peak_op(weight, direction, kernel)
+    with without_autocast(weight.device):  # in plain operators, which `torch.func` can transform
+        wide = _widened(weight)
+        excess = (right * (left @ wide.flatten(1))).sum() / max_gain
+        return (wide / excess.clamp(min=1)).to(weight.dtype)

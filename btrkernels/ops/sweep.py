@@ -37,6 +37,12 @@ class _Launcher:
         bias = None if bias is None else bias.contiguous()
         return self.backend.sweep(_dense(x), weight.contiguous(), bias, self.stencil)
 
+    def sweep_without_mask(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.idle:
+            return empty_map(x).copy_(x)
+        bias = None if bias is None else bias.contiguous()
+        return self.backend.sweep_without_mask(_dense(x), weight.contiguous(), bias, self.stencil)
+
     def adjoint(self, grad: Tensor, weight: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         if self.idle:
             return empty_map(grad).copy_(grad), empty_map(grad).zero_()
@@ -91,7 +97,7 @@ def _gradients(ctx: Any, grad: Tensor, launcher: _Launcher | None) -> tuple[Tens
     return dx, dweight, dbias
 
 
-# The launcher's three methods as operators. Their annotations are the schemas.
+# The launcher's kernels as operators. Their annotations are the schemas.
 
 
 def _sweep(
@@ -224,5 +230,5 @@ def sweep(
     elif torch.is_grad_enabled():
         y = _Sweep.apply(source, weight, bias, options)
     else:
-        y, _ = _Launcher(source, weight.shape[2], options).sweep(source, weight, bias)
+        y = _Launcher(source, weight.shape[2], options).sweep_without_mask(source, weight, bias)
     return laid_out_as(y, x)

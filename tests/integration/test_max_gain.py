@@ -213,7 +213,6 @@ def test_off_the_cpu_a_step_reads_nothing_back_and_serves_four_sweeps():
     with Operators() as seen:
         layer(x).sum().backward()
     assert seen.names.count("btrkernels::sweep_track_peak") == 1
-    assert seen.names.count("aten::argmax") == 2
 
 
 @pytest.mark.gpu
