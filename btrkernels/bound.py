@@ -15,12 +15,15 @@ from .gain import Peak, cell_count
 from .ops import gain
 from .stencil import KERNELS, make_stencil
 
+_WORTH_STACKING = 1 << 17  # on a CPU, larger weights lose more to the copy than they save in calls
+
 
 class SweepWeights(nn.Module):
     """`weight`, and with `max_gain` the buffer `gain_vectors`: the state of training's power iteration."""
 
     gain_vectors: Tensor
     _max_gain: float | None = None
+    _vectors_started: bool
 
     def __init__(
         self, channels: int, direction: str, kernel_size: int, kernel: str, max_gain: float | None
@@ -149,30 +152,21 @@ def _tracked(sweeps: Sequence[SweepWeights]) -> Sequence[Tensor]:
     return weights.unbind() if len(sweeps) > 1 else [weights.squeeze(0)]
 
 
-def _shares_launches(sweep: nn.Module) -> bool:
-    """A pruned or sharded weight is only ready inside its own module's call. On a CPU, stacking costs more
-    than it saves."""
-    if not isinstance(sweep, SweepWeights) or sweep._max_gain is None:
+def _shares_launches(sweep: SweepWeights) -> bool:
+    weight = sweep.weight
+    if type(weight) is not nn.Parameter:  # a pruned or sharded one is only ready inside its module's call
         return False
-    return type(sweep.weight) is nn.Parameter and not sweep.weight.is_cpu and sweep._tracks_gain()
+    return (not weight.is_cpu or weight.numel() <= _WORTH_STACKING) and sweep._tracks_gain()
 
 
-def tracked_together(sweeps: Sequence[nn.Module]) -> dict[int, Tensor]:
-    """By index, the weights of those `sweeps` whose bounds can be computed in one batch of launches."""
-    groups: dict[tuple[Any, ...], list[Any]] = {}
-    for index, sweep in enumerate(sweeps):
-        if _shares_launches(sweep):
-            member: Any = sweep
-            key = (
-                member.kernel,
-                member.kernel_size,
-                member.max_gain,
-                member.weight.dtype,
-                member.weight.device,
-            )
-            groups.setdefault(key, []).append(index)
-    weights = {}
-    for indices in groups.values():
-        members: list[Any] = [sweeps[index] for index in indices]
-        weights.update(zip(indices, _tracked(members), strict=True))
+def tracked_together(modules: Sequence[nn.Module]) -> dict[int, Tensor]:
+    """By index, the weights of those sweeps whose bounds can be computed in one batch of launches."""
+    groups: dict[tuple[Any, ...], dict[int, SweepWeights]] = {}
+    for index, sweep in enumerate(modules):
+        if isinstance(sweep, SweepWeights) and _shares_launches(sweep):
+            key = sweep.kernel, sweep.kernel_size, sweep.max_gain, sweep.weight.dtype, sweep.weight.device
+            groups.setdefault(key, {})[index] = sweep
+    weights: dict[int, Tensor] = {}
+    for group in groups.values():
+        weights.update(zip(group, _tracked(list(group.values())), strict=True))
     return weights

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from .stencil import DIRECTIONS, KERNELS
-from .torch_internals import under_transform as under_transform
 
 FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 

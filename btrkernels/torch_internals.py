@@ -34,12 +34,9 @@ def is_batched_gradient(tensor: Tensor) -> bool:
 
 def active_flop_registries() -> list[dict[Any, Any]]:
     """The formulas of each `FlopCounterMode` now open, which it copied when it was made."""
-    counters = (getattr(mode, "counter", None) for mode in _dispatch_modes())
-    return [getattr(counter, "flop_registry") for counter in counters if hasattr(counter, "flop_registry")]  # noqa: B009
-
-
-def _dispatch_modes() -> list[Any]:
-    return [torch._C._get_dispatch_stack_at(depth) for depth in range(torch._C._len_torch_dispatch_stack())]
+    modes = [torch._C._get_dispatch_stack_at(depth) for depth in range(torch._C._len_torch_dispatch_stack())]
+    counters: list[Any] = [getattr(mode, "counter", None) for mode in modes]
+    return [counter.flop_registry for counter in counters if hasattr(counter, "flop_registry")]
 
 
 def backward_pass() -> int:

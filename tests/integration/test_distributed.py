@@ -25,6 +25,7 @@ CASES = {
     "reference": ({}, 1),
     "reference, per image": ({"per_image": True}, 2),
     "compiled": ({}, 1),
+    "max_gain": ({}, 1),
 }
 
 
@@ -32,6 +33,8 @@ def prepare(case, group=None):
     options, split = CASES[case]
     torch.manual_seed(0)
     model, (images, labels) = Segmenter(process_group=group, **options), batch(split + 1)
+    if case == "max_gain":
+        model.context = btrkernels.MSC(4, 3, max_gain=0.3)
     if "ignore_index" in options:
         labels[split:] = 255
     return model, images, labels

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import pickle
 from unittest import mock
 
 import pytest
@@ -110,7 +111,7 @@ def test_training_keeps_up_with_weights_that_push_against_the_bound():
         for _ in range(60):
             step(layer, torch.rand(2, 16, 8, 8), forward=lambda x: -layer(x).mean().log())
             optimizer.step()
-    assert search.call_count == 4
+    assert search.call_count == 2  # at the start, for the lines and for the Xs
     for sweep in layer.children():
         assert sweep.gain() > 0.85
         assert error(sweep._running_weight(), sweep.effective_weight()) < 0.01
@@ -142,6 +143,16 @@ def test_a_resumed_or_replayed_step_is_the_same_step():
         got = step(other, x, forward=squared(lambda x: checkpoint(other, x, use_reentrant=reentrant)))  # noqa: B023
         assert all(map(torch.equal, got, want))
         torch.testing.assert_close(other.state_dict(), layer.state_dict(), rtol=0, atol=0)
+
+
+def test_copies_and_averages_have_their_own_state():
+    layer, x = amplified(SC(4, 3, max_gain=0.9)), torch.randn(1, 4, 5, 6)
+    layer(x).sum().backward()
+    averaged = torch.optim.swa_utils.AveragedModel(layer, use_buffers=True)
+    averaged.update_parameters(layer)
+    copies, want = [averaged, pickle.loads(pickle.dumps(layer))], layer.eval()(x)
+    amplified(layer, -1)
+    assert all(torch.equal(other.eval()(x), want) for other in copies)
 
 
 def test_bounded_weights_do_not_load_into_a_free_layer():
@@ -186,10 +197,10 @@ def test_the_convolutions_of_a_bounded_layer_compute_the_same():
 
 def test_sweeps_bounded_together_equal_those_bounded_alone():
     layer, x = amplified(ESC(4, 3, max_gain=0.9)), torch.randn(1, 4, 5, 6)
-    alone = copy.deepcopy(layer)
-    with mock.patch.object(bound, "_shares_launches", lambda _: True):
+    together = copy.deepcopy(layer)
+    with mock.patch.object(bound, "_shares_launches", lambda _: False):
         got = step(layer, x, forward=squared(layer))
-    assert_close(got, step(alone, x, forward=squared(alone)), 1e-4)
+    assert_close(got, step(together, x, forward=squared(together)), 1e-4)
 
 
 class Operators(TorchDispatchMode):

@@ -1,11 +1,15 @@
 """What each private name of torch means, so that a new release cannot change it unnoticed."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from torch import distributed as dist
 from torch.autograd import forward_ad
 from torch.utils.flop_counter import FlopCounterMode
 
+import btrkernels
 from btrkernels import torch_internals as internals
 
 
@@ -15,6 +19,17 @@ def seen_in_backward(look, **options):
     y.grad_fn.register_prehook(lambda grads: seen.append(look(grads[0])))
     torch.autograd.grad(y, x, torch.ones(3, 2) if options else torch.ones(2), **options)
     return seen[0]
+
+
+def test_no_other_module_uses_a_private_name():
+    package = Path(btrkernels.__file__).parent
+    private = re.compile(r"\b(?:torch|dist|forward_ad|fx|nn)(?:\.\w+)*\._[A-Za-z]\w*")
+    found = {
+        path.name: names
+        for path in package.rglob("*.py")
+        if path.name != "torch_internals.py" and (names := private.findall(path.read_text("utf-8")))
+    }
+    assert not found
 
 
 def test_transforms():

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...loss_checks import LABEL_TYPES
+from ...torch_internals import raw_cuda_stream
 from ..base import Backend, Workload
 
 
@@ -25,7 +26,7 @@ class Runtime(Backend):
         return torch.cuda.device(device.index or 0)
 
     def _stream(self, device: torch.device) -> int:
-        return torch._C._cuda_getCurrentRawStream(device.index)
+        return raw_cuda_stream(device.index)
 
     def _open(self, device: torch.device) -> Any:
         """The card, or why the kernels cannot run on it."""

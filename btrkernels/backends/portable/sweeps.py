@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from ...stencil import Stencil, Tap
 from .. import products
@@ -176,7 +177,7 @@ class PortableSweeps(Backend):
         read = written + 1 if stencil.reverse else 0
         shape = (channels, channels, *(2 * side + 1 for side in _line_padding(stencil)))
         with without_autocast(y.device):
-            dweight = torch.nn.grad.conv2d_weight(
+            dweight = conv2d_weight(
                 y.narrow(axis, read, count),
                 shape,
                 dz.narrow(axis, written, count),
