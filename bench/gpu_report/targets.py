@@ -27,6 +27,7 @@ TARGETS = [
     *_targets("SC 8x512x44x75", graphed=2.5),
     *_targets("MSC 4x2048x44x75", graphed=1.5),
     *_targets("MTL 8x1x700x1200", eager=4, compiled=1.2),
+    *_targets("DiceCE 4x19x128x256 to 512x1024", eager=5, compiled=2),
 ]
 
 

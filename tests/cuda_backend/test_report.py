@@ -5,8 +5,10 @@ import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+import torch
 import typer
 
 from bench.__main__ import SUITES
@@ -117,3 +119,11 @@ def test_a_target_is_not_met_by_default_of_a_peer():
     row = measured_row()
     row.timings[1].failure = "out of memory"
     assert targets.judge(targets.Target("case", "eager", 8), [row]).status == "not measured"
+
+
+def test_no_eager_loss_peer_reads_a_value_back():
+    """That would break its capture as a CUDA graph. The meta device, having no values, refuses it too."""
+    for case in SUITES["losses"].cases("cuda"):
+        with mock.patch.object(torch.Tensor, "to", lambda x, *_, **__: torch.empty_like(x, device="meta")):
+            runs = [peer.prepare() for peer in case.contenders if peer.role == "eager"]
+        assert [run()[1].is_meta for run in runs] == [True]
