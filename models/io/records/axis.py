@@ -91,7 +91,10 @@ class Axis(NamedTuple):
             return _stamps(self.values)
         values = self.values.astype(float)
         unit = next((_SECONDS_IN[word] for word in words_in(self.name) if word in _SECONDS_IN), None)
-        return _past_midnight(values * (unit or _unit_of(values[np.isfinite(values)]))), self.start
+        known = values[np.isfinite(values)]
+        unit = unit or _unit_of(known)
+        origin = known.min() if unit == _DAY and len(known) else 0  # days count from some program's own date
+        return _past_midnight((values - origin) * unit), self.start
 
 
 def _unit_of(values: np.ndarray) -> float:

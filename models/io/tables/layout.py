@@ -15,7 +15,7 @@ from .numbers import is_number, is_word
 SEPARATORS = ("\t", ";", "|", ",", " ")  # commas come late, since they may be decimal commas
 _PROBES = 16  # lines that are looked at cell by cell
 _HEADER_ROWS = 4
-_COMMENT = re.compile(r"\s*(#(?!N/A|NUM!|NAME\?|NV\b)|%)[#%]*")
+_COMMENT = re.compile(r"\s*(#(?!N/A|NV\b|[A-Z/0]+[!?])|%)[#%]*")  # not a spreadsheet's #NUM!
 
 
 def is_comment(line: str) -> bool:

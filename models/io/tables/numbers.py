@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-# Excel shows -inf as #NAME?
-LOST = ("", "-", "--", "na", "nan", "-nan", "n/a", "#n/a", "#nv", "#num!", "#name?", "null", "none")
+LOST = frozenset({"", "-", "--", "na", "nan", "-nan", "n/a", "null", "none"}) | {
+    "#n/a", "#num!", "#name?", "#div/0!", "#value!", "#ref!", "#nv", "#zahl!", "#wert!"  # -inf becomes #NAME?
+}  # fmt: skip
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import unicodedata
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +21,7 @@ _BLOCK_CHARACTERS = 1 << 22
 _HEAD_LINES = 2000
 _FOOTER_LINES = 100
 _NOTATION_CELLS = 10_000
-_TYPOGRAPHY = str.maketrans("−’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", "-'   ")
+_TYPOGRAPHY = str.maketrans("−’º", "-'°")
 _NA_VALUES = {spell(word) for word in LOST for spell in (str.lower, str.upper, str.title)}
 
 Line = tuple[int, str]  # its number, from 1, and its text
@@ -89,7 +90,7 @@ def _lines(path: Path) -> Iterator[Line]:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
             if len(line) == _LONGEST_LINE:
                 raise ValueError(f"line {number} is longer than the limit of {_LONGEST_LINE:,} characters")
-            line = (line if line.isascii() else line.translate(_TYPOGRAPHY)).rstrip("\n")
+            line = (line if line.isascii() else unicodedata.normalize("NFKC", line.translate(_TYPOGRAPHY))).rstrip("\n")
             if line.strip(" \x1a"):  # DOS ends a file with Ctrl-Z
                 yield number, line
 
