@@ -23,7 +23,7 @@ def recording_of(sample: Sample, pattern: str | None) -> str:
         return f"{sample.group}/{sample.image.stem.casefold()}"
     try:
         match = re.search(pattern, sample.image.stem, re.IGNORECASE)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"the recording pattern '{pattern}' is no regular expression: {error}") from None
     if match is None or not match.group():
         raise ValueError(f"{sample.image}: the recording pattern '{pattern}' matches nothing in this name")

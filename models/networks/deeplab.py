@@ -46,14 +46,24 @@ class DeepLabV3Plus(nn.Module):
         self.detail = _conv_block(channels[self.detail_stage], DETAIL_WIDTH)
         self.head = nn.Sequential(_conv_block(WIDTH + DETAIL_WIDTH, WIDTH, 3), nn.Conv2d(WIDTH, classes, 1))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, upsample: bool = True) -> Tensor:
+        """Without `upsample`, the logits at stride 4, for a loss that upsamples them itself.
+
+        They cover the image as it is padded, so pad the labels by `padding` too, with an ignored value.
+        """
         height, width = images.shape[-2:]
         # Whole cells keep the upsampled logits in line with the pixels, whatever the image's size.
-        images = F.pad(images, (0, _padding(width), 0, _padding(height)))
+        images = F.pad(images, self.padding(height, width))
         stages = self.backbone(images)
         detail = self.detail(stages[self.detail_stage])
         coarse = _resize(self.aspp(self.context(stages[-1])), detail)
-        return _resize(self.head(torch.cat([coarse, detail], dim=1)), images)[..., :height, :width]
+        logits = self.head(torch.cat([coarse, detail], dim=1))
+        return _resize(logits, images)[..., :height, :width] if upsample else logits
+
+    @staticmethod
+    def padding(height: int, width: int) -> tuple[int, int, int, int]:
+        """As `F.pad` takes it."""
+        return 0, _padding(width), 0, _padding(height)
 
 
 class ASPP(nn.Module):

@@ -8,10 +8,12 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..data.dataset import Data
 from ..inference.predictions import memory_format_of, native_half_type
 from ..networks.checkpoint import Checkpoint
+from ..networks.deeplab import DeepLabV3Plus
 from .batches import CAN_FORK, TrainingBatches
 from .metrics import METRICS
 from .objective import Objective
@@ -78,9 +80,7 @@ class Trainer:
         torch.manual_seed(hash((self.recipe.training.seed, step, accelerator.process_index)))
         images, labels = (tensor.to(accelerator.device, non_blocking=True) for tensor in (images, labels))
         self.replica.train()
-        with self.autocast:
-            logits = self.replica(images)
-        self._check_logits(logits, labels)
+        logits, labels = self._forward(images, labels)
         loss = self.objective(logits, labels, (step - 1) / self.steps, self.group)
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
@@ -94,6 +94,21 @@ class Trainer:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return value
+
+    def _forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and labels that cover the same area. DeepLabv3+ leaves its upsampling to the loss."""
+        with self.autocast:
+            if type(self.network) is not DeepLabV3Plus:  # a subclass may have a forward of its own
+                logits = self.replica(images)
+                self._check_logits(logits, labels, labels.shape[1:])
+                return logits, labels
+            logits = self.replica(images, upsample=False)
+        self._check_logits(logits, labels, logits.shape[2:])
+        if any(padding := self.network.padding(*labels.shape[1:])):
+            ignored = self.objective.ignore_index
+            wide = torch.promote_types(labels.dtype, torch.uint8 if 0 <= ignored <= 255 else torch.int64)
+            labels = F.pad(labels.to(wide), padding, value=ignored)
+        return logits, labels
 
     def validates_at(self, step: int) -> bool:
         return step % self.validate_every == 0 or step == self.steps
@@ -122,11 +137,9 @@ class Trainer:
             self.scaler.load_state_dict(snapshot.config["scaler"])
         return snapshot.config["step"]
 
-    def _check_logits(self, logits: Tensor, labels: Tensor) -> None:
+    def _check_logits(self, logits: Tensor, labels: Tensor, size: torch.Size) -> None:
         classes = len(self.data.classes)
-        shapes = [
-            (len(labels), count, *labels.shape[1:]) for count in ((1, 2) if classes == 2 else (classes,))
-        ]
+        shapes = [(len(labels), count, *size) for count in ((1, 2) if classes == 2 else (classes,))]
         got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         if got not in shapes:
             raise ValueError(

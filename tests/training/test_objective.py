@@ -4,11 +4,13 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from btrkernels.models import DeepLabV3Plus
 from btrkernels.models.training.objective import Objective, inverse_frequency
 from btrkernels.models.training.optimization import build_optimizer, learning_rate
 from btrkernels.models.training.recipe import Loss, Optimizer
+from btrkernels.models.training.trainer import Trainer
 
-from .toys import toy_data, toy_network
+from .toys import toy_data, toy_network, toy_recipe
 
 CPU = torch.device("cpu")
 
@@ -91,3 +93,19 @@ def test_fused_optimizers_match_plain_ones_on_channels_last_weights(name, plain)
         trained(lambda layer: build_optimizer(layer, Optimizer(name=name, weight_decay=0.1))),
         trained(lambda layer: plain(layer.parameters())),
     )
+
+
+@pytest.mark.parametrize(("side", "classes", "ignore_index"), [(32, 2, None), (37, 2, None), (21, 3, -100)])
+def test_deeplabs_step_upsamples_in_the_loss_and_equals_the_step_at_full_size(side, classes, ignore_index):
+    network = DeepLabV3Plus(classes=1 if classes == 2 else 3, backbone="test_resnet", context=None)
+    recipe = toy_recipe({"cross_entropy": 1.0}, {"name": "sgd", "learning_rate": 1e-30})
+    trainer = Trainer(recipe, network, toy_data(classes, ignore_index=ignore_index))
+    images, labels = torch.rand(2, 1, side, side), torch.randint(classes, (2, side, side))
+    labels = labels.bool() if classes == 2 else labels.byte()
+    want = trainer.objective(network(images), labels)
+    (gradient,) = torch.autograd.grad(want, network.head[-1].weight)
+    sizes = []
+    network.register_forward_hook(lambda module, inputs, logits: sizes.append(logits.shape[-1]))
+    assert trainer.step(images, labels, 1) == pytest.approx(want.item(), rel=1e-5)
+    torch.testing.assert_close(network.head[-1].weight.grad, gradient, rtol=1e-3, atol=1e-6)
+    assert sizes == [-(-side // 16) * 4]

@@ -38,6 +38,7 @@ _WORDS: dict[Kind, set[str]] = {
     "level": {"level", "snr", "db", "amplitude", "power", "intensity", "strength", "value", "pegel"},
 }
 _DAY = 86400.0
+_LARGEST = 1e19  # Unix time in nanoseconds is below it
 
 
 def words_in(name: str) -> list[str]:
@@ -72,8 +73,16 @@ class Axis(NamedTuple):
     def kind(self) -> Kind | None:
         return kind_of(self.name) if self.values.dtype.kind in "uif" else "time"
 
+    def _numbers(self) -> np.ndarray:
+        """With NaN for what is not finite."""
+        values = self.values.astype(float)
+        values[np.isinf(values)] = np.nan
+        if (np.abs(values) > _LARGEST).any():
+            raise ValueError(f"{np.nanmax(np.abs(values)):g} is too large for a time or a bearing")
+        return values
+
     def degrees(self) -> np.ndarray:
-        values, words = self.values.astype(float), set(words_in(self.name))
+        values, words = self._numbers(), set(words_in(self.name))
         if words & _RADIANS:
             return np.degrees(values)
         if not words & _DEGREES and np.abs(values[np.isfinite(values)]).max(initial=0) < 6.3:
@@ -89,7 +98,7 @@ class Axis(NamedTuple):
             return self.values / np.timedelta64(1, "s"), None
         if self.values.dtype.kind not in "uif":
             return _stamps(self.values)
-        values = self.values.astype(float)
+        values = self._numbers()
         unit = next((_SECONDS_IN[word] for word in words_in(self.name) if word in _SECONDS_IN), None)
         known = values[np.isfinite(values)]
         unit = unit or _unit_of(known)

@@ -30,7 +30,7 @@ class Detections:
         check_options(span, seconds_per_row)
         stamps = np.asarray(self.times)
         seconds, start = Axis(stamps, "seconds").seconds()
-        bearings = np.asarray(self.bearings, float)
+        bearings = Axis(np.asarray(self.bearings), "degrees").degrees()
         levels = np.ones(bearings.shape) if self.levels is None else np.asarray(self.levels, float)
         if not (seconds.ndim == 1 and seconds.shape == bearings.shape == levels.shape):
             raise ValueError("the detections' times, bearings and levels must be lists of one length")

@@ -90,7 +90,9 @@ def _lines(path: Path) -> Iterator[Line]:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
             if len(line) == _LONGEST_LINE:
                 raise ValueError(f"line {number} is longer than the limit of {_LONGEST_LINE:,} characters")
-            line = (line if line.isascii() else unicodedata.normalize("NFKC", line.translate(_TYPOGRAPHY))).rstrip("\n")
+            line = (
+                line if line.isascii() else unicodedata.normalize("NFKC", line.translate(_TYPOGRAPHY))
+            ).rstrip("\n")
             if line.strip(" \x1a"):  # DOS ends a file with Ctrl-Z
                 yield number, line
 
