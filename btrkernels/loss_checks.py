@@ -58,6 +58,13 @@ def _check_shapes(input: torch.Size, target: torch.Size, upsample: bool) -> None
         )
 
 
+def as_label_planes(input: Tensor, target: Tensor) -> Tensor:
+    """`target` with a class axis, in one of `LABEL_TYPES`."""
+    if target.ndim < input.ndim:
+        target = target.unsqueeze(1)
+    return target.to(_WIDENED[target.dtype]) if target.dtype in _WIDENED else target
+
+
 def loss_operands(input: Tensor, target: Tensor, options: LossOptions) -> tuple[Tensor, Tensor]:
     """Check a loss's tensors. Return `input` (N, K, ...) and `target` (N, K or 1, ...) as plain tensors."""
     check_tensor("input", input)
@@ -74,8 +81,7 @@ def loss_operands(input: Tensor, target: Tensor, options: LossOptions) -> tuple[
             )
         target = target.detach()
     _check_shapes(shape, target.shape, options.upsample)
-    if target.ndim < len(shape):
-        target = target.unsqueeze(1)
+    target = as_label_planes(input, target)
     if shape[1] == 1:
         if options.activation == "softmax":
             raise ValueError("activation='softmax' needs at least 2 classes, but input has 1")
@@ -86,7 +92,7 @@ def loss_operands(input: Tensor, target: Tensor, options: LossOptions) -> tuple[
             f"activation='auto' is ambiguous for a target of input's shape with {shape[1]} classes; "
             "choose 'softmax' (one-hot), 'sigmoid' (multi-label) or 'none'"
         )
-    return input, target.to(_WIDENED[target.dtype]) if target.dtype in _WIDENED else target
+    return input, target
 
 
 def is_class_map(input: Tensor, target: Tensor) -> bool:

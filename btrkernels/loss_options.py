@@ -35,6 +35,7 @@ class LossOptions(NamedTuple):
 
 
 DEFAULTS: dict[str, Any] = LossOptions._field_defaults
+_FLAGS = tuple(name for name, default in DEFAULTS.items() if isinstance(default, bool))
 CROSS_ENTROPY_ALONE: dict[str, Any] = {"alpha": 0.0, "beta": 0.0, "cross_entropy": 1.0}  # E is then 0
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -66,6 +67,8 @@ def checked_options(given: dict[str, Any]) -> LossOptions:
     if not 0 < values["gamma"] < math.inf:
         raise ValueError(f"gamma must be finite and above 0, got {values['gamma']}")
     values["gamma"] = float(values["gamma"])
+    for name in _FLAGS:
+        values[name] = bool(values[name])
     options = LossOptions(*values.values())
     if options.modified and options.alpha > options.beta:
         raise ValueError(

@@ -16,7 +16,7 @@ from .ops.tversky import cross_entropy, tversky_loss
 
 
 class _Loss(nn.Module):
-    """Keeps options as attributes, and class weights as a buffer that stays out of the state dict."""
+    """Its options can be read and set as attributes. Class weights stay out of the state dict."""
 
     __prepare_scriptable__ = checks.refuse_scripting
 
@@ -29,17 +29,21 @@ class _Loss(nn.Module):
     ) -> None:
         super().__init__()
         check_class_weight(weight, checked_options(options))
-        self._option_names, self.process_group = tuple(options), process_group
-        for name, value in options.items():
-            setattr(self, name, value)
+        self._given, self.process_group = options, process_group
         weight = None if weight is None else torch.as_tensor(weight).detach().clone()
         self.register_buffer(weight_name, weight, persistent=False)
 
-    def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._option_names}
+    def __getattr__(self, name: str) -> Any:
+        return self._given.get(name, DEFAULTS[name]) if name in DEFAULTS else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in DEFAULTS:
+            self._given = self._given | {name: value}
+        else:
+            super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
+        return ", ".join(f"{name}={value!r}" for name, value in self._given.items())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Loss":
         memo[id(self.process_group)] = self.process_group  # a group cannot be copied, so copies share it
@@ -61,11 +65,11 @@ class TverskyLoss(_Loss):
         process_group: "dist.ProcessGroup | None" = None,
         **options: Any,
     ) -> None:
-        super().__init__(DEFAULTS | options, "class_weight", class_weight, process_group)
+        super().__init__(options, "class_weight", class_weight, process_group)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return tversky_loss(
-            input, target, class_weight=self.class_weight, process_group=self.process_group, **self._options()
+            input, target, class_weight=self.class_weight, process_group=self.process_group, **self._given
         )
 
 
@@ -123,5 +127,5 @@ class CrossEntropyLoss(_Loss):
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return cross_entropy(
-            input, target, weight=self.weight, process_group=self.process_group, **self._options()
+            input, target, weight=self.weight, process_group=self.process_group, **self._given
         )

@@ -1,7 +1,5 @@
-"""The losses' operators: a fused reduction to per-class sums, and a fused gradient."""
+"""The losses as functions, with their autograd and their operators."""
 
-import math
-from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -9,52 +7,34 @@ from torch import Tensor, fx
 from torch import distributed as dist
 
 from .. import backends, checks, loss_checks, reference
-from ..backends import loss_algebra
-from ..backends.base import Backend, Workload, accumulator_type
-from ..backends.loss_contract import SLOPES, SUMS, empty_per_class, variant_of
-from ..loss_checks import ClassWeight, is_class_map
-from ..loss_options import CROSS_ENTROPY_ALONE, LossOptions, activation_for, checked_options, takes_options
+from ..backends.base import Backend, accumulator_type
+from ..backends.loss_contract import SLOPES, empty_per_class
+from ..loss_checks import ClassWeight
+from ..loss_options import CROSS_ENTROPY_ALONE, LossOptions, checked_options, takes_options
 from ..torch_internals import process_group_named
-from .library import UNFUSED, backend_name, define, record_fx_call
+from .library import UNFUSED, backend_name, is_plain_eager, record_fx_call, register
+from .loss_call import Plan, plan_for
 
 
-@lru_cache(maxsize=256)
-def _resolved(fields: tuple[Any, ...], classes: int, class_map: bool, smaller: bool) -> LossOptions:
-    """The options as the kernels take them, without those that change nothing for these tensors."""
-    options = LossOptions(*fields)
-    return options._replace(
-        activation=activation_for(classes, options),
-        upsample=options.upsample and smaller,
-        soft_labels=options.soft_labels and not class_map,
-    )
+class _Loss(torch.autograd.Function):
+    """Autograd for plain eager calls."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, target: Tensor, call: tuple[Plan, Backend, str, Any, Any]) -> Tensor:
+        plan, kernels, _, class_weight, group = ctx.call = call
+        loss, slopes = plan.forward(kernels, input, target, class_weight, group)
+        ctx.save_for_backward(input, target, slopes)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        plan, kernels, backend, _, _ = ctx.call
+        if torch.is_grad_enabled() or not is_plain_eager(grad):
+            return _gradient_op(*ctx.saved_tensors, grad, backend, *plan.options), None, None
+        return plan.gradient(kernels, *ctx.saved_tensors, grad), None, None
 
 
-def _plan(
-    input: Tensor, target: Tensor, backend: str, fields: tuple[Any, ...]
-) -> tuple[Backend, LossOptions]:
-    batch, classes, *sides = input.shape
-    _, label_planes, *label_sides = target.shape
-    options = _resolved(fields, classes, label_planes != classes, sides != label_sides)
-    shape = batch, classes, math.prod(label_sides)
-    work = Workload("loss", input.device, input.dtype, shape, variant=variant_of(input, target, options))
-    return backends.resolve(backend, work), options
-
-
-def _pooled_loss(
-    kernels: Backend,
-    sums: Tensor,
-    class_weight: Tensor | None,
-    class_map: bool,
-    options: LossOptions,
-    group: Any,
-) -> tuple[Tensor, Tensor]:
-    if options.per_image:
-        pool = partial(dist.all_reduce, group=group)
-        loss, slopes = loss_algebra.loss_of_sums(sums, class_weight, class_map, options, pool)
-    else:
-        dist.all_reduce(sums, group=group)
-        loss, slopes = kernels.loss_of_sums(sums, class_weight, class_map, options)
-    return loss, slopes * group.size()  # which DDP's average then removes
+# The two passes as operators, for compilers, tracers and modes. Their signatures are the schemas.
 
 
 @takes_options
@@ -66,28 +46,13 @@ def _forward(
     backend: str,
     *fields: Any,
 ) -> tuple[Tensor, Tensor]:
-    """The loss, and its derivatives by the sums."""
-    kernels, options = _plan(input, target, backend, fields)
-    if group_name is None and input.numel():
-        loss, slopes = kernels.tversky_loss(input, target, class_weight, options)
-    else:
-        if input.numel():
-            sums = kernels.tversky_sums(input, target, options)
-        else:
-            sums = empty_per_class(input, options, SUMS).zero_()
-        operands = sums, class_weight, is_class_map(input, target), options
-        if group_name is None:
-            loss, slopes = loss_algebra.loss_of_sums(*operands)
-        else:
-            group = process_group_named(group_name)
-            loss, slopes = _pooled_loss(kernels, *operands, group)
-    # On a GPU the NaN stands, since looking would sync the host.
-    if loss.is_cpu and math.isnan(loss.sum() if loss.ndim else loss):
-        loss_checks.raise_if_out_of_range(input, target, options)
-    return loss, slopes
+    plan, kernels = plan_for(input, target, LossOptions(*fields)._asdict(), backend)
+    loss_checks.check_class_weight(class_weight, plan.options, input.shape[1])  # a trace may meet any shapes
+    group = None if group_name is None else process_group_named(group_name)
+    return plan.forward(kernels, input, target, class_weight, group)
 
 
-def _fake(
+def _fake_forward(
     input: Tensor,
     target: Tensor,
     class_weight: Tensor | None,
@@ -105,12 +70,10 @@ def _fake(
 def _gradient(
     input: Tensor, target: Tensor, slopes: Tensor, upstream: Tensor, backend: str, *fields: Any
 ) -> Tensor:
-    if input.numel() == 0:
-        return torch.empty_like(input)
-    kernels, options = _plan(input, target, backend, fields)
-    if options.reduction == "none":
-        slopes, upstream = loss_algebra.slopes_for_each_class(slopes, upstream), upstream.new_ones(())
-    return kernels.tversky_gradient(input, target, slopes.contiguous(), upstream, options)
+    plan, kernels = plan_for(input, target, LossOptions(*fields)._asdict(), backend)
+    grad = plan.gradient(kernels, input, target, slopes, upstream)
+    promised = torch.empty_like(input, device="meta").stride()
+    return grad if grad.stride() == promised else torch.empty_like(input).copy_(grad)
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -121,12 +84,12 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
 
 
 def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    dinput = None if grad is None else gradient_op(*ctx.saved_tensors, grad, *ctx.backend_and_options)
+    dinput = None if grad is None else _gradient_op(*ctx.saved_tensors, grad, *ctx.backend_and_options)
     return (dinput,) + (None,) * (3 + len(ctx.backend_and_options))
 
 
-loss_op = define("tversky_loss", _forward, _fake, _backward, _setup_context)
-gradient_op = define("tversky_gradient", _gradient, lambda input, *_: torch.empty_like(input))
+_loss_op = register("tversky_loss", _forward, _fake_forward, _backward, _setup_context)
+_gradient_op = register("tversky_gradient", _gradient, lambda input, *_: torch.empty_like(input))
 
 
 def _being_captured(input: Tensor) -> bool:
@@ -143,24 +106,6 @@ def _weights_beside(input: Tensor, class_weight: ClassWeight) -> Tensor:
     if weights.is_cpu and _being_captured(input):  # a CUDA graph would replay the copy from freed memory
         return torch.stack([input.new_full((), value, dtype=dtype) for value in weights.tolist()])
     return loss_checks.unwrapped(weights).to(input.device, non_blocking=input.is_cuda)
-
-
-def _as_kernels_take_them(input: Tensor, target: Tensor, options: LossOptions) -> tuple[Tensor, Tensor]:
-    """See `LossKernels`."""
-    if options.upsample and input.shape[2:] != target.shape[2:]:
-        if input.ndim == 3:
-            return input.unsqueeze(2), target.unsqueeze(2)
-        if input.ndim == 4:
-            return input, target
-        input = loss_checks.upsampled(input, target, options)  # volumes are not fused
-    if input.ndim == 2:
-        input, target = input.unsqueeze(2), target.unsqueeze(2)
-    # A view costs a node in the autograd graph, so a dense tensor goes as it is.
-    if checks.being_traced() or not (input.is_contiguous() and target.is_contiguous()):
-        input, target = input.flatten(2), target.flatten(2)
-    if not options.per_image and math.prod(input.shape[2:]) == 1:  # the kernels vectorise over pixels
-        return input.flatten(2).transpose(0, 2), target.flatten(2).transpose(0, 2)
-    return input, target
 
 
 @takes_options
@@ -201,28 +146,43 @@ def tversky_loss(
         float32, or float64 for float64 input. A label out of range is an error on the CPU, and gives NaN on
         a GPU.
     """
-    if isinstance(input, fx.Proxy) or isinstance(target, fx.Proxy):
+    eager = is_plain_eager(input, target) and input is not None and target is not None
+    if not eager and (isinstance(input, fx.Proxy) or isinstance(target, fx.Proxy)):
         return record_fx_call(
             tversky_loss, input, target, class_weight=class_weight, process_group=process_group, **given
         )
-    backend = backend_name()
+    backend = backends.selected() if eager else backend_name()
     if backend in UNFUSED:
         return reference.tversky_loss(
             input, target, class_weight=class_weight, process_group=process_group, **given
         )
-    options = checked_options(given)
-    input, target = loss_checks.loss_operands(input, target, options)
+
+    if eager:
+        plan, kernels = plan_for(input, target, given, backend)
+        options = plan.options
+    else:
+        options = checked_options(given)
+        input, target = loss_checks.loss_operands(input, target, options)
+    if options.upsample and input.ndim == 5:  # volumes are not fused
+        input, target = loss_checks.loss_operands(input, target, options)
+        if input.shape[2:] != target.shape[2:]:
+            input = loss_checks.upsampled(input, target, options)
+        given = {**given, "upsample": False}
+        return tversky_loss(input, target, class_weight=class_weight, process_group=process_group, **given)
     if class_weight is not None:
         loss_checks.check_class_weight(class_weight, options, input.shape[1])
         class_weight = _weights_beside(input, class_weight)
-    if process_group is None or (options.per_image and options.reduction == "none"):
-        group_name = None
+    each_class = options.reduction == "none"
+    group = None if each_class and options.per_image else process_group
+
+    if not eager:
+        group_name = None if group is None else group.group_name
+        loss, _ = _loss_op(input, target, class_weight, group_name, backend, *options)
+    elif torch.is_grad_enabled():
+        loss = _Loss.apply(input, target, (plan, kernels, backend, class_weight, group))
     else:
-        group_name = process_group.group_name
-    loss, _ = loss_op(
-        *_as_kernels_take_them(input, target, options), class_weight, group_name, backend, *options
-    )
-    return loss[0] if options.reduction == "none" and not options.per_image else loss
+        loss, _ = plan.forward(kernels, input, target, class_weight, group)
+    return loss[0] if each_class and not options.per_image else loss
 
 
 def cross_entropy(
@@ -238,8 +198,13 @@ def cross_entropy(
 ) -> Tensor:
     """`F.cross_entropy`'s mean, or the binary cross-entropy of one class's logits: `tversky_loss` without its
     Tversky term. It is 0 when every label is ignored."""
-    options = {"ignore_index": ignore_index, "focal": focal, "upsample": upsample}
-    options = {**options, "align_corners": align_corners, "process_group": process_group}
+    options: dict[str, Any] = {
+        "ignore_index": ignore_index,
+        "focal": focal,
+        "upsample": upsample,
+        "align_corners": align_corners,
+        "process_group": process_group,
+    }
     if isinstance(input, fx.Proxy):
         return record_fx_call(cross_entropy, input, target, weight=weight, **options)
     activation = loss_checks.cross_entropy_activation(input)

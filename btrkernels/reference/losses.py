@@ -77,7 +77,7 @@ def tversky_loss(
     loss_checks.check_class_weight(class_weight, options, classes)
     x, y, kept = _elements(input, target, options)
     weights = torch.ones(classes) if class_weight is None else torch.as_tensor(class_weight, dtype=x.dtype)
-    weights = weights.to(x)
+    weights = loss_checks.unwrapped(weights).to(x)
 
     def pooled(local: Tensor) -> Tensor:
         if process_group is None:
@@ -116,9 +116,27 @@ def tversky_loss(
     return loss[0] if options.reduction == "none" and not options.per_image else loss
 
 
-def cross_entropy(input: Tensor, target: Tensor, *, weight: ClassWeight = None, **options: Any) -> Tensor:
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    *,
+    weight: ClassWeight = None,
+    ignore_index: int | None = None,
+    focal: float = 0.0,
+    upsample: bool = False,
+    align_corners: bool = False,
+    process_group: "dist.ProcessGroup | None" = None,
+) -> Tensor:
     """`btrkernels.cross_entropy` as its formula."""
-    activation = loss_checks.cross_entropy_activation(input)
     return tversky_loss(
-        input, target, class_weight=weight, activation=activation, **CROSS_ENTROPY_ALONE, **options
+        input,
+        target,
+        class_weight=weight,
+        process_group=process_group,
+        activation=loss_checks.cross_entropy_activation(input),
+        ignore_index=ignore_index,
+        focal=focal,
+        upsample=upsample,
+        align_corners=align_corners,
+        **CROSS_ENTROPY_ALONE,
     )

@@ -15,14 +15,19 @@ T* pointer(std::uintptr_t address) {
   return reinterpret_cast<T*>(address);
 }
 
-// Unless `keep_rows`, all the axes past the second are viewed as one.
+// Unless `keep_rows`, all the axes past the second are viewed as one. It reads the tuples through Python's own
+// functions, because pybind11's accessors would take a tenth of the host's time for a whole loss.
 inline Planes to_planes(const pybind11::tuple& tensor, bool keep_rows = false) {
-  const pybind11::tuple shape = tensor[3], strides = tensor[4];
-  const auto size = [&](std::size_t axis) { return axis < shape.size() ? shape[axis].cast<int64_t>() : 1; };
-  const auto stride = [&](std::size_t axis) { return axis < shape.size() ? strides[axis].cast<int64_t>() : 0; };
-  Planes planes{pointer<void>(tensor[0].cast<std::uintptr_t>()),
-                Element(tensor[1].cast<int>()),
-                tensor[2].cast<float>(),
+  const auto item = [](PyObject* tuple, std::size_t index) { return PyTuple_GET_ITEM(tuple, index); };
+  PyObject *const fields = tensor.ptr(), *const shape = item(fields, 3), *const strides = item(fields, 4);
+  const std::size_t rank = PyTuple_GET_SIZE(shape);
+  const auto size = [&](std::size_t axis) -> int64_t { return axis < rank ? PyLong_AsLongLong(item(shape, axis)) : 1; };
+  const auto stride = [&](std::size_t axis) -> int64_t {
+    return axis < rank ? PyLong_AsLongLong(item(strides, axis)) : 0;
+  };
+  Planes planes{PyLong_AsVoidPtr(item(fields, 0)),
+                Element(PyLong_AsLong(item(fields, 1))),
+                float(PyFloat_AsDouble(item(fields, 2))),
                 size(0),
                 size(1),
                 keep_rows ? size(2) : 1,
@@ -31,7 +36,7 @@ inline Planes to_planes(const pybind11::tuple& tensor, bool keep_rows = false) {
                 stride(1),
                 keep_rows ? stride(2) : 0,
                 1};
-  for (std::size_t axis = shape.size(); axis-- > (keep_rows ? 3 : 2);) {
+  for (std::size_t axis = rank; axis-- > (keep_rows ? 3 : 2);) {
     const int64_t length = size(axis);
     if (length == 1) continue;
     if (planes.columns == 1) planes.column_stride = stride(axis);

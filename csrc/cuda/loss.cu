@@ -108,15 +108,15 @@ int64_t plan_bands(GradientArgs& args, const Device& device) {
 // ---- The first pass
 
 // Leaves room for the final sums after the partial ones.
-void allocate(Partials& partials, const Queue& queue, const Problem& problem) {
-  partials.rows =
-      scratch<float>(queue, problem.groups() * (partials.blocks_per_group + 1) * problem.input.classes * kSums);
+void make_room(Partials& partials, const Allocate& allocate, const Problem& problem) {
+  partials.rows = allocate(problem.groups() * (partials.blocks_per_group + 1) * problem.input.classes * kSums);
 }
 
-Partials launch_partial_sums(const Queue& queue, const Device& device, const Problem& problem) {
+Partials launch_partial_sums(const Queue& queue, const Device& device, const Problem& problem,
+                             const Allocate& allocate) {
   if (takes_packed_kernels(problem)) {
     PackedArgs args = packed_args(problem, device);
-    allocate(args.partials, queue, problem);
+    make_room(args.partials, allocate, problem);
     launch(packed_kernels(problem).sums, problem.groups() * args.partials.blocks_per_group, kReductionBytes, queue,
            args);
     return args.partials;
@@ -131,7 +131,7 @@ Partials launch_partial_sums(const Queue& queue, const Device& device, const Pro
                 unsigned(per_image),
                 unsigned(per_group),
                 plan_partials(problem, device, per_group)};
-  allocate(args.partials, queue, problem);
+  make_room(args.partials, allocate, problem);
   launch(strided_kernels(problem).sums, problem.groups() * args.partials.blocks_per_group, kReductionBytes, queue,
          args);
   return args.partials;
@@ -143,9 +143,9 @@ const char* kernel_family(const Problem& problem) {
   return takes_packed_kernels(problem) ? "packed" : problem.options.upsample ? "upsampled" : "strided";
 }
 
-void add_up(const Queue& queue, const Device& device, const Problem& problem, float* sums) {
+void add_up(const Queue& queue, const Device& device, const Problem& problem, const Allocate& allocate, float* sums) {
   select(device);
-  const Partials partials = launch_partial_sums(queue, device, problem);
+  const Partials partials = launch_partial_sums(queue, device, problem, allocate);
   launch(finish, 1, kReductionBytes, queue,
          FinishArgs{partials, sums, {nullptr, problem.groups(), problem.input.classes}});
 }
@@ -155,9 +155,10 @@ void loss_of_sums(const Queue& queue, const Device& device, const Algebra& algeb
   launch(finish, 1, kReductionBytes, queue, FinishArgs{{}, nullptr, algebra});
 }
 
-void add_up_to_loss(const Queue& queue, const Device& device, const Problem& problem, Algebra algebra) {
+void add_up_to_loss(const Queue& queue, const Device& device, const Problem& problem, const Allocate& allocate,
+                    Algebra algebra) {
   select(device);
-  const Partials partials = launch_partial_sums(queue, device, problem);
+  const Partials partials = launch_partial_sums(queue, device, problem, allocate);
   float* const sums = partials.rows + algebra.groups * partials.blocks_per_group * algebra.classes * kSums;
   algebra.sums = reinterpret_cast<const Sums<float>*>(sums);
   launch(finish, 1, kReductionBytes, queue, FinishArgs{partials, sums, algebra});

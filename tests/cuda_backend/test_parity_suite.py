@@ -8,7 +8,7 @@ import torch
 import btrkernels
 from tests.conftest import Target
 from tests.cuda_backend import emulator
-from tests.ops import test_loss, test_loss_upsampling, test_sweep
+from tests.ops import test_loss, test_loss_cross_entropy, test_loss_inputs, test_loss_upsampling, test_sweep
 
 
 @pytest.fixture
@@ -31,4 +31,6 @@ def _tests_of(module):
 
 TestSweep = type("TestSweep", (), _tests_of(test_sweep))
 TestLoss = type("TestLoss", (), _tests_of(test_loss))
+TestLossCrossEntropy = type("TestLossCrossEntropy", (), _tests_of(test_loss_cross_entropy))
+TestLossInputs = type("TestLossInputs", (), _tests_of(test_loss_inputs))
 TestLossUpsampling = type("TestLossUpsampling", (), _tests_of(test_loss_upsampling))

@@ -1,10 +1,18 @@
 """What the loss allocates."""
 
+import ctypes
+import mmap
+import platform
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import btrkernels
+from btrkernels import backends
 from btrkernels.backends.cpu import BACKEND
 from btrkernels.loss_options import LossOptions
 
@@ -36,3 +44,41 @@ def test_the_loss_allocates_only_the_gradient(classes, memory_format, dtype):
         _, slopes = BACKEND.tversky_loss(*operands, None, options)
         BACKEND.tversky_gradient(*operands, slopes, torch.ones(()), options)
     assert len(inside_them.storages) == 1
+
+
+@pytest.mark.parametrize("name", ["cpu", "torch"])
+def test_upsampling_allocates_nothing_of_the_full_size(name, monkeypatch):
+    monkeypatch.setattr("btrkernels.backends.portable.losses.BAND_ELEMENTS", 1)
+    logits, target = torch.randn(1, 3, 16, 8), torch.randint(3, (1, 1, 64, 32))
+    options, kernels = LossOptions(activation="softmax", cross_entropy=1, upsample=True), backends.load(name)
+    with LargeAllocations(target.numel() // 2) as watch:
+        _, slopes = kernels.tversky_loss(logits, target, None, options)
+        kernels.tversky_gradient(logits, target, slopes, torch.ones(()), options)
+    assert watch.storages.keys() <= {target.untyped_storage().data_ptr()}
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads glibc's and Linux's counts")
+def test_threads_keep_no_scratch_memory():
+    def resident_bytes():
+        ctypes.CDLL(None).malloc_trim(0)
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    logits, target, threads = torch.randn(1, 1000, 64), torch.zeros(1, 64, dtype=torch.int64), 16
+    done, measured = threading.Barrier(threads + 1), threading.Event()
+
+    def work():
+        for classes in range(300, 1001, 20):
+            btrkernels.tversky_loss(logits[:, :classes], target)
+        done.wait()
+        measured.wait()
+
+    with ThreadPoolExecutor(threads) as pool:
+        before = resident_bytes()
+        for _ in range(threads):
+            pool.submit(work)
+        try:
+            done.wait(timeout=120)
+            growth = resident_bytes() - before
+        finally:
+            measured.set()
+    assert growth < threads * (3 << 20)

@@ -1,5 +1,7 @@
 """The losses on the CUDA kernels: two launches forward and one backward."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -10,8 +12,9 @@ from .runtime import Runtime
 
 
 class CudaLosses(Runtime):
-    def _launch_loss(self, name: str, device: torch.device, *arguments: object) -> None:
-        self._launch(getattr(self.kernels, name), device, self.card(device), *arguments)
+    def _enqueue(self, kernel: Callable[..., None], device: torch.device, *arguments: object) -> None:
+        with self._on(device):
+            kernel(self.card(device), self._stream(device), *arguments)
 
     def loss_kernel(self, input: Tensor, target: Tensor, options: LossOptions) -> str:
         """Which family of kernels serves this call: "packed", "strided" or "upsampled"."""
@@ -19,8 +22,8 @@ class CudaLosses(Runtime):
 
     def tversky_sums(self, input: Tensor, target: Tensor, options: LossOptions) -> Tensor:
         sums = empty_per_class(input, options, SUMS)
-        self._launch_loss(
-            "loss_sums", input.device, described(input), described(target), options, sums.data_ptr()
+        self._enqueue(
+            self.kernels.loss_sums, input.device, described(input), described(target), options, sums
         )
         return sums
 
@@ -31,8 +34,8 @@ class CudaLosses(Runtime):
             return super().loss_of_sums(sums, class_weight, class_map, options)
         loss, slopes = sums.new_empty(()), sums.new_empty(*sums.shape[:2], SLOPES)
         weights = None if class_weight is None else described(class_weight)
-        results = loss.data_ptr(), slopes.data_ptr()
-        self._launch_loss("loss_of_sums", sums.device, described(sums), weights, class_map, options, *results)
+        operands = described(sums), weights, class_map, options
+        self._enqueue(self.kernels.loss_of_sums, sums.device, *operands, loss.data_ptr(), slopes.data_ptr())
         return loss, slopes
 
     def tversky_loss(
@@ -44,7 +47,7 @@ class CudaLosses(Runtime):
         loss = slopes.new_empty(())
         weights = None if class_weight is None else described(class_weight)
         operands = described(input), described(target), weights, options
-        self._launch_loss("loss", input.device, *operands, loss.data_ptr(), slopes.data_ptr())
+        self._enqueue(self.kernels.loss, input.device, *operands, loss.data_ptr(), slopes)
         return loss, slopes
 
     def tversky_gradient(
@@ -53,5 +56,5 @@ class CudaLosses(Runtime):
         # Upsampled, each source pixel is added to several times, which 16 bits would round.
         grad = torch.zeros_like(input, dtype=torch.float32) if options.upsample else torch.empty_like(input)
         operands = described(input), described(target), options, slopes.data_ptr(), upstream.data_ptr()
-        self._launch_loss("loss_gradient", input.device, *operands, described(grad))
+        self._enqueue(self.kernels.loss_gradient, input.device, *operands, described(grad))
         return grad.to(input.dtype) if options.upsample else grad

@@ -26,7 +26,7 @@ def loss_variants(dtype: torch.dtype) -> list[LossVariant]:
         ("softmax", "planes", dtype),
         ("sigmoid", "planes", torch.bool),
     )
-    return variants + [LossVariant(*form, upsample, True) for form, upsample in product(forms, (False, True))]
+    return [LossVariant(*form, upsample, True) for form, upsample in product(forms, (True, False))] + variants
 
 
 def _errors(backend: Backend, operands: Operands, variant: LossVariant, strided: bool) -> Iterator[float]:
