@@ -27,7 +27,7 @@ def long_record(rows: int, seed: int = 0) -> np.ndarray:
 
 def _run(label: str, *words: object) -> None:
     started = time.perf_counter()
-    command = [sys.executable, "-m", "btrkernels.models.cli", *map(str, words)]
+    command = [sys.executable, "-m", "_btrkernels_command", *map(str, words)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         said = process.stdout.readlines() if process.stdout else []
         _, status, usage = os.wait4(process.pid, 0)
@@ -45,10 +45,10 @@ def main(
         for count in (1, 20):
             data = folder / str(count)
             _run(f"simulate btr, {count}", "simulate", "btr", "--count", count, "--out", data)
-            _run(f"track, {count}", "track", *sorted(data.glob("images/*")), "--out", folder)
+            _run(f"track, {count}", "track", *sorted(data.glob("images/*")), "--out", data)
         for length in hours or (2.4, 24):
             np.save(folder / "long.npy", long_record(round(3600 * length)).astype(np.float32))
-            _run(f"track, {length} hours", "track", folder / "long.npy", "--out", folder)
+            _run(f"track, {length} hours", "track", folder / "long.npy", "--out", folder, "--overwrite")
 
 
 if __name__ == "__main__":

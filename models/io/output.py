@@ -17,6 +17,12 @@ _PARTIAL = ".partial"
 @contextlib.contextmanager
 def written(path: Path, overwrite: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the name `path` once it is complete."""
+    if overwrite and path.exists():
+        if not path.is_file():  # a device or a pipe, which must stay one
+            with path.open("wb") as file:
+                yield file
+            return
+        path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(8)}{_PARTIAL}")
     try:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from btrkernels.models.io.output import distinct_stems, written
@@ -21,3 +23,15 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
 def test_repeated_stems_get_numbers_that_no_input_has(tmp_path):
     paths = [tmp_path / name for name in ("H/a.png", "L/A.tif", "a-2.png", "a.jpg")]
     assert distinct_stems(paths) == ["a", "A-3", "a-2", "a-4"]
+
+
+def test_a_link_and_a_pipe_are_written_through_and_not_replaced(tmp_path):
+    (tmp_path / "file").write_bytes(b"old")
+    (tmp_path / "link").symlink_to("file")
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for name in ("link", "pipe"):
+        with written(tmp_path / name, overwrite=True) as file:
+            file.write(b"new")
+    assert (tmp_path / "file").read_bytes() == os.read(reader, 9) == b"new"
+    os.close(reader)

@@ -6,11 +6,13 @@ MIN_SIDE = 8
 _MOST_AXES = 8  # an index, and a date and time in separate columns
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def is_counter(values: np.ndarray) -> bool:
     """Whether `values` only number their places, from 0 or 1."""
     return values.dtype.kind in "uif" and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def is_axis(values: np.ndarray) -> bool:
     """Whether `values` advance one way, as data never does. A circle or a clock may start again."""
     steps = np.diff(values[np.isfinite(values)].astype(float))
@@ -25,6 +27,7 @@ def is_axis(values: np.ndarray) -> bool:
     return bool(10 * len(leaps) < len(steps) and (leaps > np.ptp(values[np.isfinite(values)]) / 2).all())
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def leading_axes(table: np.ndarray) -> int:
     """How many of the first rows are axes. The year and month before a clock's fields count with them."""
     count = 0

@@ -69,7 +69,7 @@ def read_table(path: Path, check_size: Callable[[int], None]) -> Table:
 
     height, tail = 0, deque[str](maxlen=_FOOTER_LINES)
     for height, (_, text) in enumerate(body(), 1):
-        check_size(height * (layout.width - 2))  # an index and a time are no cells of a record
+        check_size(height * max(1, layout.width - 2))  # an index and a time are no cells of a record
         tail.append(text)
     while height > 1 and tail and (not any(cells := layout.cells(tail.pop())) or layout.is_prose(cells)):
         height -= 1
