@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ..io.output import written
 from . import network_class
+from .context import for_training
 from .migrations import from_format_1
 
 FORMAT = 2
@@ -49,9 +50,10 @@ class Checkpoint:
         self.load_into(network)
         return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
-    def load_into(self, network: nn.Module) -> None:
+    def load_into(self, network: nn.Module, training: bool = False) -> None:
+        """For `training`, the network's sweeps may be bounded otherwise than the checkpoint's were."""
         try:
-            network.load_state_dict(self.weights)
+            network.load_state_dict(for_training(self.weights, network) if training else self.weights)
         except RuntimeError as error:
             problem = textwrap.shorten(str(error).partition("\n")[2], 200, placeholder=" ...")
             raise ValueError(f"the checkpoint's weights are of another network: {problem}") from error

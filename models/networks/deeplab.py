@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .context import SWEEP_GAIN, check_gain, context_layer
+from .context import SWEEP_GAIN, check_gain, context_layer, refuse_unbounded
 
 STRIDE = 16
 WIDTH = 256
@@ -45,6 +45,7 @@ class DeepLabV3Plus(nn.Module):
         self.aspp = ASPP(channels[-1])
         self.detail = _conv_block(channels[self.detail_stage], DETAIL_WIDTH)
         self.head = nn.Sequential(_conv_block(WIDTH + DETAIL_WIDTH, WIDTH, 3), nn.Conv2d(WIDTH, classes, 1))
+        self.register_load_state_dict_pre_hook(refuse_unbounded)
 
     def forward(self, images: Tensor, upsample: bool = True) -> Tensor:
         """Without `upsample`, the logits at stride 4, for a loss that upsamples them itself.

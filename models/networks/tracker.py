@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 import btrkernels
 
-from .context import SWEEP_GAIN, check_gain
+from .context import SWEEP_GAIN, check_gain, refuse_unbounded
 
 STRIDE = (8, 16)  # of the coarsest level
 WRAP_MARGIN = 64  # columns
@@ -92,6 +92,7 @@ class Tracker(nn.Module):
         )
         assert pixels.project.bias is not None
         nn.init.constant_(pixels.project.bias, -4.5)  # about one pixel in a hundred is on a track
+        self.register_load_state_dict_pre_hook(refuse_unbounded)
 
     def forward(self, x: Tensor, wrap: bool = False) -> Tensor:
         """With `wrap`, the last column neighbours the first."""

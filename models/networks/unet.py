@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .context import SWEEP_GAIN, check_gain, context_layer
+from .context import SWEEP_GAIN, check_gain, context_layer, refuse_unbounded
 from .migrations import fold_spectral_norm
 
 
@@ -54,6 +54,7 @@ class UNet(nn.Module):
         # Made last, so that one seed gives the same convolutions with and without sweeps.
         self.context = nn.Identity() if context is None else context_layer(context, widths[-1], sweep_gain)
         self.register_load_state_dict_pre_hook(_migrate)
+        self.register_load_state_dict_pre_hook(refuse_unbounded)
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]

@@ -111,7 +111,7 @@ def _restore(trainer: Trainer, last: Checkpoint | None) -> int:
     if last is not None:
         return trainer.restore(last)
     if (source := trainer.recipe.training.start_from) is not None:
-        from_main(lambda: load_checkpoint(source)).load_into(trainer.network)
+        from_main(lambda: load_checkpoint(source)).load_into(trainer.network, training=True)
     return 0
 
 

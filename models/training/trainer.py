@@ -131,7 +131,7 @@ class Trainer:
 
     def restore(self, snapshot: Checkpoint) -> int:
         """Go back to `snapshot`, and return its step."""
-        snapshot.load_into(self.network)
+        snapshot.load_into(self.network, training=True)
         restore_optimizer(self.optimizer, snapshot.optimizer)
         if snapshot.config["scaler"]:
             self.scaler.load_state_dict(snapshot.config["scaler"])

@@ -6,6 +6,7 @@ The DeepLabv3+ is untrained: its weights repeat so that they pack small, and its
 
 import lzma
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,22 @@ def test_a_bare_state_dict_with_spectral_normalisation_loads():
     network = UNet(depth=1, width=3, context="msc", batch_norm=True, sweep_gain=0.8)
     network.load_state_dict(safetensors.torch.load_file(STORED / "bounded" / BEST))
     assert_logits(network.eval(), f"bounded/{BEST}")
+
+
+def test_weights_that_the_bound_would_change_are_refused_except_to_fine_tune(tmp_path):
+    weights = safetensors.torch.load_file(STORED / "unbounded" / BEST)
+    build = partial(UNet, depth=1, width=3, context="sc", batch_norm=True)
+    with pytest.raises(RuntimeError, match=r"context\.\w+ was trained without a bound.*sweep_gain=None"):
+        build().load_state_dict(weights)
+    (network := build(sweep_gain=None)).load_state_dict(weights)
+    assert_logits(network.eval(), f"unbounded/{BEST}")
+    settings = {
+        "training.start_from": STORED / "unbounded",
+        "training.steps": 1,
+        "data.classes": "a=0 b=1,red c=2,lime",
+    }
+    tuned = train(load_recipe(STORED / "unbounded.toml", settings), tmp_path, quiet=True)
+    assert tuned.network().context.down.max_gain == 0.9
 
 
 @runs
