@@ -16,6 +16,7 @@ from btrkernels.models.benchmark.timing import Run, make_run
 from . import loss_peers, meters
 from .case import Case, Contender, case_name, log_uniform
 from .loss_peers import Loss
+from .loss_step import step_case
 
 LOSSES = {"TL": (1.0, False), "FTL": (1.3, False), "MTL": (1.0, True), "MFTL": (1.3, True)}  # gamma, modified
 LIBRARIES = {"MONAI": "monai", "smp": "segmentation_models_pytorch", "kornia": "kornia"}
@@ -129,6 +130,7 @@ def cases(device: str) -> list[Case]:
             _cross_entropy_case(of(shape))
             for shape in ((8, 3, 512, 512), (4, 19, 256, 512), (2, 14, 96, 96, 96))
         ),
+        step_case(),
         *(_tversky_case(loss, of(shape)) for shape in shapes for loss in LOSSES),
     ]
 

@@ -122,10 +122,16 @@ def test_an_absent_class_counts_as_in_monai_and_not_as_in_smp(monai, smp):
     )
 
 
-def test_soft_labels_differ_from_smp_and_from_monai_s_soft_label(monai, smp):
+def test_soft_labels_by_default_differ_from_smp_and_from_monai_s_soft_label(monai, smp):
     half = torch.full((1, 1, 4, 4), 0.5)
     assert smp("binary", from_logits=False)(half, half) == monai(soft_label=True)(half, half) == 0
     assert tversky_loss(half, half, activation="none").item() == pytest.approx(0.5, abs=1e-5)
+
+
+def test_soft_labels_are_smp_s(smp):
+    same = {"alpha": 0.3, "beta": 0.7, "smooth": 0}
+    operands = torch.randn(SHAPE), torch.rand(SHAPE)
+    agree(smp("multilabel", **same), *operands, activation="sigmoid", soft_labels=True, **same)
 
 
 def test_monai_keeps_a_fully_ignored_image_in_the_mean(monai):

@@ -8,7 +8,7 @@ from ...loss_options import LossOptions
 from ..base import Backend
 from ..interpolation import axis
 from ..loss_contract import SLOPES, SUMS
-from . import launch, loss_kernels, plans
+from . import launch, loss_gradient, loss_sums, plans
 
 UPSAMPLED_STEPS = 16  # blocks of pixels in one row of partial sums, which keeps those far below the full size
 CELLS, BAND = 16, 8  # of the source, that a program of the upsampled gradient goes over
@@ -65,6 +65,7 @@ class _Call:
             "FOCAL": options.focal != 0,
             "BLOCK_K": block_classes,
             "BLOCK_P": self.block_pixels,
+            "num_warps": 8 if options.upsample else 4,
             # A softmax computes each logit and slope twice, and the two must cancel exactly.
             "enable_fp_fusion": False,
         }
@@ -80,7 +81,7 @@ class TritonLosses(Backend):
         partial = input.new_zeros(shape, dtype=torch.float32)
         slacks = rounding_slack(input.dtype), rounding_slack(target.dtype)
         launch.run(
-            loss_kernels.tversky_sums, (programs,), *call.tensors, partial, steps, *slacks, **call.arguments
+            loss_sums.tversky_sums, (programs,), *call.tensors, partial, steps, *slacks, **call.arguments
         )
         return partial[..., :SUMS].sum(1)
 
@@ -92,7 +93,7 @@ class TritonLosses(Backend):
         planes = _as_planes(out, options)
         strips = plans.ceil_div(call.source_width, CELLS - 1 if options.upsample else call.block_pixels)
         launch.run(
-            loss_kernels.tversky_gradient,
+            loss_gradient.tversky_gradient,
             (call.batch * plans.ceil_div(call.source_height, BAND) * strips,),
             *(
                 *call.tensors,

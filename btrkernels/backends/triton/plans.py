@@ -116,6 +116,6 @@ def weight_gradient(
 def loss(classes: int, pixels: int, upsample: bool) -> tuple[int, int]:
     """The classes and the pixels in a block. An upsampled pixel takes several times the registers."""
     if upsample:
-        return _block(classes, 1, LOSS_CLASSES // 2), 128
+        return _block(classes, 1, LOSS_CLASSES // 4), 128
     block = _block(classes, 1, LOSS_CLASSES)
     return block, _block(pixels, 64, LOSS_ELEMENTS // block)
