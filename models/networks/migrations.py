@@ -32,7 +32,7 @@ def from_format_1(config: dict[str, Any], weights: dict[str, Tensor], optimizer:
             sweeps = {name.partition(".")[0] for name, moment in optimizer.items() if moment.ndim == 3}
             for name in [name for name in optimizer if name.partition(".")[0] in sweeps]:
                 del optimizer[name]
-        former["network"]["sweep_gain"] = network["sweep_gain"] = None
+        former["network"]["sweep_gain"], network["sweep_gain"] = gain, None
 
     data = config.get("data", {})
     if "largest_image" in data:

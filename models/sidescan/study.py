@@ -50,7 +50,7 @@ def study(
     if recipe.data.get("source", "folder") != "folder":
         raise ValueError("a study needs a recipe for folders of images, such as seabed or seabed-tiles")
     folder = StudyFolder(out, overwrite)
-    recipe = recipe.with_defaults(next(filter(None, map(former_defaults, folder.runs())), {}))
+    recipe = recipe.continuing(next(filter(None, map(former_defaults, folder.runs())), {}))
     variants = [arm_recipe(recipe, arm) for arm in arms] or [recipe]
     recipes = {arm_name(variant): variant for variant in variants}
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)

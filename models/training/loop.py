@@ -14,7 +14,7 @@ from ..inference.preparation import Preparation
 from ..networks import network_class
 from ..networks.checkpoint import Checkpoint, load_checkpoint
 from .ranks import from_main, this_rank
-from .recipe import LOCATIONS, Recipe, checked_arguments
+from .recipe import LOCATIONS, Recipe, checked_arguments, flatten
 from .report import Report, reporting, summary
 from .run import LOGS, Run, former_defaults
 from .sources import load_data
@@ -42,7 +42,7 @@ def train(
     main = this_rank().is_main_process
     console = Console(stderr=True, quiet=quiet or not main, markup=False, highlight=False, soft_wrap=True)
     former = from_main(lambda: former_defaults(Path(out)))
-    recipe = recipe.with_defaults(former)
+    recipe = recipe.continuing(former)
     network, data, config = assemble(recipe, network, data)
     trainer = Trainer(recipe, network, data)
     run = Run(Path(out), config | ({"former_defaults": former} if former else {}))
@@ -54,6 +54,9 @@ def train(
         console.print(
             f"Images: {len(data.train)} training, {len(data.validation)} validation, {len(data.test)} test"
         )
+        if former:
+            kept = (f"{key} = {value}" for key, value in flatten(former).items())
+            console.print(f"This run began in an earlier release, and keeps {'; '.join(kept)}")
         if start:
             console.print(f"{out} is finished" if start == trainer.steps else f"Resuming after step {start}")
         # A kill can fall between the first validation's two checkpoints.

@@ -110,11 +110,10 @@ class Recipe(BaseModel):
     optimizer: Optimizer = Optimizer()
     training: Training
 
-    def with_defaults(self, tables: Mapping[str, Mapping[str, Any]]) -> "Recipe":
-        """This recipe, with the given values for the keys of `network` and `data` that it leaves out."""
-        return self.model_copy(
-            update={name: {**values, **getattr(self, name)} for name, values in tables.items()}
-        )
+    def continuing(self, former: Mapping[str, Mapping[str, Any]]) -> "Recipe":
+        """This recipe for a run that began under `former` defaults. Its network is bounded as it was."""
+        data, network = ({**former.get(table, {})} for table in ("data", "network"))
+        return self.model_copy(update={"data": data | self.data, "network": self.network | network})
 
 
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:

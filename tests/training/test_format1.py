@@ -87,7 +87,7 @@ def test_evaluate_finds_the_same_test_images():
 @runs
 def test_an_unfinished_run_resumes_with_its_own_split_classes_and_scale(tmp_path, capsys, run):
     shutil.copytree(STORED / run, tmp_path / run)
-    recipe = load_recipe(STORED / f"{run}.toml")
+    recipe = load_recipe(STORED / f"{run}.toml", {"network.sweep_gain": 0.4})  # as shipped recipes changed
     train(recipe, tmp_path / run)
     assert "Resuming after step 55" in capsys.readouterr().err
     # The bounded run's sweeps go on under the layers' own bound, with new moments.
