@@ -245,7 +245,14 @@ class WeightGradient {
 inline Index weight_gradient(const Sweep& s, const float* dz, const float* x, const float* y, float* dweight) {
     const Index pairs = s.channels * s.channels, taps = Index(s.taps.size());
     prefer_huge_pages(dweight, pairs * taps * Index(sizeof(float)));
-    const std::vector<Index> doubtful = WeightGradient(s, dz, x, y).write(dweight);
+    std::vector<Index> doubtful;
+    for (Index t : WeightGradient(s, dz, x, y).write(dweight)) {
+        if (s.wrap || std::abs(s.taps[t].shift) < s.length()) {
+            doubtful.push_back(t);
+        } else {  // it reads only padding, as is common on small maps
+            for (Index pair = 0; pair < pairs; ++pair) dweight[pair * taps + t] = 0;
+        }
+    }
     const Index count = Index(doubtful.size());
     if (!count) return 0;
 

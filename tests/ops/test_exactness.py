@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import btrkernels
 from btrkernels import reference
 from btrkernels.backends.cpu import INSTRUCTION_SETS
-from btrkernels.stencil import make_stencil
 from tests.ops import parity
 from tests.ops.parity import DIRECTIONS, assert_close, error, run_sweep, sweep_case
 from tests.ops.test_cpu_kernels import each_build, kernels
@@ -166,16 +165,15 @@ def test_taps_that_read_only_padding_get_no_gradient(backend, shape, kernel):
     assert torch.equal(got == 0, want == 0)
 
 
-@pytest.mark.parametrize(("kernel", "method"), [("line", (12, 1)), ("x", (0, 4))])
-def test_only_the_taps_that_cancel_are_summed_again(kernel, method):
-    case = sweep_case((4, 32, 12, 4), 9, kernel)
-    with kernels(next(iter(INSTRUCTION_SETS)), method[0], period=method[1]) as backend:
-        got, *_, taps_summed_again = run_and_report(backend, case, "down", kernel=kernel)
-    outside = [
-        abs(tap.shift) >= 4 for tap in make_stencil("down", kernel, case[1].shape[2], False, False).taps
-    ]
-    assert 0 < taps_summed_again <= sum(outside)
-    assert not got[2][..., outside].any()
+@pytest.mark.parametrize(("width", "summed_again"), [(4, 0), (12, 2)])
+def test_only_the_taps_that_cancel_are_summed_again(width, summed_again):
+    """The outer taps read only zeros. On the narrow map, its shape already says so."""
+    x, weight, _, upstream = sweep_case((16, 32, 2, width), 9)
+    case = (columns(x, 4, None, 0), weight, None, columns(upstream, 4, None, 0))
+    with kernels(next(iter(INSTRUCTION_SETS)), 12) as backend:
+        got, *_, taps_summed_again = run_and_report(backend, case, "down")
+    assert taps_summed_again == summed_again
+    assert not got[2][..., [0, 8]].any()
 
 
 @pytest.mark.parametrize("kernel", ["line", "x"])
