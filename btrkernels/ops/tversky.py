@@ -72,8 +72,9 @@ def _gradient(
 ) -> Tensor:
     plan, kernels = plan_for(input, target, LossOptions(*fields)._asdict(), backend)
     grad = plan.gradient(kernels, input, target, slopes, upstream)
-    promised = torch.empty_like(input, device="meta").stride()
-    return grad if grad.stride() == promised else torch.empty_like(input).copy_(grad)
+    strides = zip(input.shape, grad.stride(), torch.empty_like(input, device="meta").stride(), strict=True)
+    as_promised = all(size == 1 or got == promised for size, got, promised in strides)
+    return grad if as_promised else torch.empty_like(input).copy_(grad)
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:

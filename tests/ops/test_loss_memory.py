@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import btrkernels
 from btrkernels import backends
-from btrkernels.backends.cpu import BACKEND
+from btrkernels.backends.cpu import BACKEND, recycling
 from btrkernels.loss_options import LossOptions
 
 
@@ -82,3 +82,26 @@ def test_threads_keep_no_scratch_memory():
         finally:
             measured.set()
     assert growth < threads * (3 << 20)
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_a_large_gradient_s_memory_is_reused_only_when_every_view_is_gone(memory_format):
+    logits = torch.randn(2, 2, 512, 512).to(memory_format=memory_format).requires_grad_()
+    target = torch.randint(2, (2, 512, 512))
+
+    def gradient(scale):
+        return torch.autograd.grad(scale * btrkernels.tversky_loss(logits, target), logits)[0]
+
+    view = gradient(1)[0]
+    address, values, second = view.data_ptr(), view.clone(), gradient(2)
+    assert torch.equal(view, values) and torch.equal(second[0], 2 * values)
+    assert second.stride() == logits.stride()
+    del view
+    third = gradient(4)
+    assert third.data_ptr() == address and torch.equal(third, 2 * second)
+
+
+def test_the_process_keeps_a_bounded_number_of_bytes():
+    for mebibytes in range(20, 200, 10):
+        recycling.empty_like(torch.empty(mebibytes << 18))
+        assert sum(block.nbytes for block in recycling._spares.values()) <= recycling.KEPT_BYTES

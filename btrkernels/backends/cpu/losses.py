@@ -10,6 +10,7 @@ from ...loss_options import LossOptions
 from ..base import Backend
 from ..loss_contract import SLOPES, SUMS, empty_per_class
 from ..native_loss import described
+from . import recycling
 from .extension import _cpu
 
 
@@ -39,7 +40,7 @@ class CpuLosses(Backend):
     def tversky_gradient(
         self, input: Tensor, target: Tensor, slopes: Tensor, upstream: Tensor, options: LossOptions
     ) -> Tensor:
-        grad, scaled = torch.empty_like(input), slopes * upstream
+        grad, scaled = recycling.empty_like(input), slopes * upstream
         operands = described(input), described(target), options, torch.get_num_threads()
         self._losses.gradient(*operands, scaled.data_ptr(), described(grad))
         return grad
