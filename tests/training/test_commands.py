@@ -98,6 +98,15 @@ def test_images_and_masks_in_folders_of_any_names_with_unlabelled_pixels(root, t
     assert evaluate(tmp_path / "run").confusion.sum() == 2 * 12 * 11
 
 
+def test_help_does_not_import_torch():
+    script = "import sys; sys.modules['torch'] = None; from _btrkernels_command import main; main()"
+    for words in (["--help"], ["track", "--help"]):
+        done = subprocess.run(
+            [sys.executable, "-c", script, *words], cwd=REPOSITORY, capture_output=True, text=True
+        )
+        assert done.returncode == 0 and "Usage: btrkernels" in done.stdout, done.stderr
+
+
 def test_the_papers_recipe_trains_and_evaluates_in_one_command(tmp_path, capsys):
     few = ["data.validation_records=1", "data.test_records=1", "network.backbone=resnet10t"]
     settings = [word for setting in few for word in ("--set", setting)]
