@@ -111,7 +111,9 @@ class SweepWeights(nn.Module):
         """Whether the power iteration follows the weights, one step for each call."""
         if self._max_gain is None or not self.training or torch_internals.under_transform():
             return False
-        return self.weight.requires_grad and not (being_traced() and torch.onnx.is_in_onnx_export())
+        if torch.jit.is_tracing() or (being_traced() and torch.onnx.is_in_onnx_export()):
+            return False  # their files hold neither Python nor state
+        return self.weight.requires_grad
 
     def _running_weight(self) -> Tensor:
         return _tracked([self])[0] if self._tracks_gain() else self.effective_weight()

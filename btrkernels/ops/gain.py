@@ -166,6 +166,7 @@ def bounded(weight: Tensor, direction: str, kernel: str, max_gain: float) -> Ten
         return _without_gradient(weight, direction, kernel, max_gain)
     with torch.no_grad():
         left, right = _peak_op(weight, direction, kernel)
+    left, right = left.detach(), right.detach()  # a TorchScript trace forgets `no_grad`
     with without_autocast(weight.device):  # in plain operators, which `torch.func` can transform
         wide = _widened(weight)
         excess = (right * (left @ wide.flatten(1))).sum() / max_gain

@@ -1,6 +1,7 @@
 """`max_gain`: that the bound is tight, that it holds, and that it survives what users do to a model."""
 
 import copy
+import io
 import math
 import pickle
 from unittest import mock
@@ -170,6 +171,15 @@ def test_it_compiles_once_and_follows_the_weights(training):
             assert_close(step(layer, x, forward=compiled), step(eager, x, forward=squared(eager)))
         for model in (layer, eager):
             model.down.weight.data[0] *= 3
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning")
+def test_a_torchscript_trace_of_training_is_saved_with_its_bound():
+    layer, x, file = amplified(SC(4, 3, max_gain=0.9)), torch.randn(1, 4, 5, 6), io.BytesIO()
+    torch.jit.save(torch.jit.trace(layer, x), file)
+    file.seek(0)
+    loaded = torch.jit.load(file)
+    assert_close(step(loaded, x, forward=squared(loaded)), step(layer.eval(), x, forward=squared(layer)))
 
 
 def test_autocast_and_16_bit_weights_leave_the_gain_in_float32():
