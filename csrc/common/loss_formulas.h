@@ -22,7 +22,7 @@ struct Formulas {
       : false_positive(options.false_positive),
         false_negative(options.false_negative),
         curvature(options.curvature),
-        focal(options.focal),
+        focal(options.cross_entropy != 0 ? options.focal : 0),
         soft_labels(extras && options.soft_labels),
         cross_entropy(extras && options.cross_entropy != 0) {}
 
@@ -223,14 +223,16 @@ struct Formulas {
 
   // A pixel of a class map. Only its true class needs more than the odds.
   struct Truth {
-    Value scale, p, q, surprise;
+    Value gap, rest, scale, p, q;
 
-    Truth() = default;
-    BTR_FORMULA Truth(const Formulas& f, Value gap, Value odds, Value other_odds)
-        : scale(Math::reciprocal(odds + other_odds)),
+    BTR_FORMULA Truth(Value gap, Value odds, Value other_odds)
+        : gap(gap),
+          rest(other_odds + (odds - 1)),
+          scale(Math::reciprocal(odds + other_odds)),
           p(odds * scale),
-          q(other_odds * scale),
-          surprise(f.cross_entropy ? Math::log1p(other_odds + (odds - 1)) - gap : Value{}) {}
+          q(other_odds * scale) {}
+
+    BTR_FORMULA Value surprise() const { return Math::log1p(rest) - gap; }
   };
 
   class ClassMapTerms {
@@ -239,7 +241,10 @@ struct Formulas {
    public:
     ClassMapTerms() = default;
     BTR_FORMULA ClassMapTerms(const Formulas& f, const Truth& t)
-        : scale(t.scale), p(t.p), error(t.q * f.false_negative_cost(t.q)), entropy(f.focal_factor(t.q) * t.surprise) {}
+        : scale(t.scale),
+          p(t.p),
+          error(t.q * f.false_negative_cost(t.q)),
+          entropy(f.cross_entropy ? f.focal_factor(t.q) * t.surprise() : Value{}) {}
 
     BTR_FORMULA void add_to(Sums<Value>& sums, const Formulas& f, Mask kept, Mask is_true, Value odds) const {
       const Value other = odds * scale;
@@ -262,7 +267,7 @@ struct Formulas {
    public:
     ClassMapGradient() = default;
     BTR_FORMULA ClassMapGradient(const Formulas& f, const Truth& t)
-        : scale(t.scale), q(t.q), unit_pull(f.cross_entropy ? f.pull(t.p, t.q, t.surprise) : Value{}) {}
+        : scale(t.scale), q(t.q), unit_pull(f.focal == 0 ? all(1) : f.pull(t.p, t.q, t.surprise())) {}
 
     BTR_FORMULA void add(const Formulas& f, const Slopes& by, Mask is_true, Value odds) {
       jacobian.add(odds * scale, slope(f, by, is_true, odds * scale));

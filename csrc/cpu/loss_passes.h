@@ -109,7 +109,7 @@ struct ClassMapSoftmax {
                 own[j] = label[j] == float(k) ? odds : own[j];
                 others[j] = label[j] == float(k) ? others[j] : others[j] + odds;
             });
-        BTR_IN_STEP(j) pixels[j] = Pixel(f, Formulas::Truth(f, logit[j] - peak[j], own[j], others[j]));
+        BTR_IN_STEP(j) pixels[j] = Pixel(f, Formulas::Truth(logit[j] - peak[j], own[j], others[j]));
     }
 
     static void add(const Problem& problem, const Tile& shared_tile, Sums* totals) {

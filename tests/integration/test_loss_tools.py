@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import btrkernels
 from btrkernels.loss_options import DEFAULTS
+from tests.integration.test_export import Onnx
 from tests.ops.loss_parity import run_loss
 from tests.ops.parity import LAYOUTS, assert_close
 
@@ -87,6 +88,14 @@ def test_export(name):
     loss, (input, target) = MODULES[name](), operands(name)
     assert torch.equal(
         torch.export.export(loss, (input, target)).module()(input, target), loss(input, target)
+    )
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_the_upsampled_loss_exports_to_onnx(dynamo, tmp_path):
+    loss, (input, target) = MODULES["upsampled"](), operands("upsampled")
+    assert_close(
+        [Onnx(loss, (input, target), tmp_path, dynamo)(2 * input, target)], [loss(2 * input, target)]
     )
 
 

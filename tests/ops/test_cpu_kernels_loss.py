@@ -1,12 +1,17 @@
 """The C++ losses in each build, and on several threads."""
 
+from itertools import product
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import btrkernels
+from btrkernels.backends import parity
+from btrkernels.backends.base import Workload
 from btrkernels.backends.cpu import INSTRUCTION_SETS, Cpu
+from btrkernels.backends.loss_contract import LossVariant
 from btrkernels.loss_options import LossOptions
 from tests.ops.loss_parity import check_loss, run_loss
 from tests.ops.test_cpu_kernels import CPU, each_build, kernels
@@ -68,3 +73,14 @@ def test_threads_share_an_upsampled_image_without_changing_a_bit(instruction_set
         with kernels(instruction_set, threads=threads):
             runs.append(run_loss(btrkernels.cross_entropy, input, target, upsample=True)[1])
     assert all(torch.equal(run, runs[0]) for run in runs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_right_kernels_pass_the_first_use_check_of_any_variant(dtype):
+    flags, labels = (False, True), ("mask", "class map", "planes")
+    for fields in product(
+        ("sigmoid", "softmax", "none"), labels, (torch.bool, torch.int8, dtype), flags, flags
+    ):
+        if fields[:2] != ("softmax", "mask"):
+            work = Workload("loss", torch.device("cpu"), dtype, (1, 1, 1), variant=LossVariant(*fields))
+            assert (result := parity.measure(Cpu(), work)).passed, (fields, result)

@@ -32,8 +32,12 @@ def loss_variants(dtype: torch.dtype) -> list[LossVariant]:
 def _errors(backend: Backend, operands: Operands, variant: LossVariant, strided: bool) -> Iterator[float]:
     classes = 1 if variant.labels == "mask" else LOSS_SHAPE[1]
     x = operands.draw(LOSS_SHAPE[0], classes, *(_SMALLER_SIDES if variant.upsample else _SIDES))
-    x = (x.abs() / 2 if variant.activation == "none" else x).requires_grad_()
     scores = operands.draw(LOSS_SHAPE[0], classes, *_SIDES)
+    if (
+        variant.activation == "none"
+    ):  # p within 1/4 of 1/2 and y further out: soft labels have a kink at p = y
+        x, scores = 0.5 + (8 * x).round() / 64, torch.where(scores > 0, 1.75, -0.25)
+    x.requires_grad_()
     if variant.labels == "class map":
         target = scores.argmax(1, keepdim=True)
     else:
