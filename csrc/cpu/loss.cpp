@@ -1,7 +1,8 @@
 // One instruction set's losses: a walk through the batch on each thread, with a pass over every tile.
 #include "loss_api.h"
 #include "loss_passes.h"
-#include "loss_walks.h"
+#include "loss_upsampling.h"
+#include "loss_walk.h"
 
 namespace btr::BTR_ISA {
 namespace {

@@ -61,14 +61,14 @@ struct Floats {
     float* at(Index plane, Index vector = 0) const { return data + plane * stride + vector * kLanes; }
 };
 
-// Zeroed planes of at least `length` floats. They last for one call, so that no thread is left holding memory.
+// Uninitialised planes of at least `length` floats. They last for one call, so that no thread is left holding memory.
 class Scratch : public Floats {
     std::unique_ptr<Vec[]> vectors_;
 
    public:
     // An odd number of vectors apart, the planes do not fall into the same cache sets.
     Scratch(Index planes, Index length)
-        : Floats{nullptr, (ceil_div(length, kLanes) | 1) * kLanes}, vectors_(new Vec[planes * stride / kLanes]()) {
+        : Floats{nullptr, (ceil_div(length, kLanes) | 1) * kLanes}, vectors_(new Vec[planes * stride / kLanes]) {
         data = reinterpret_cast<float*>(vectors_.get());
     }
 };
@@ -153,7 +153,7 @@ class Stager {
             for (Index k = 0; k < classes; ++k) {
                 convert<Write>(tensor.type, address_of(tensor, run, k), tensor.column_stride, run.count, planes.at(k));
             }
-        } else if (tensor.type == Element::float32) {
+        } else if (tensor.type == Element::float32 && !Write) {  // scattered writes to memory are slower than a copy
             deinterleave<Write>(reinterpret_cast<float*>(address_of(tensor, run)), classes, run.count, planes);
         } else {
             for (Index done = 0; done < run.count; done += kPixelsAtOnce) {

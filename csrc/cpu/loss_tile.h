@@ -1,4 +1,4 @@
-// A tile: some pixels of one row, in every class, as floats that stay in cache while the loss goes over them.
+// A tile: some pixels of one image, in every class, as floats that stay in cache while the loss goes over them.
 #pragma once
 
 #include "loss_elements.h"
@@ -16,6 +16,7 @@ struct Upcoming {
     const char* first;
     Index plane_bytes, step_bytes;
 
+    Upcoming() : first(nullptr), plane_bytes(0), step_bytes(0), lines_(0) {}
     Upcoming(const Planes& tensor, Run next) : first(address_of(tensor, next)) {
         const Index size = size_of(tensor.type);
         const bool interleaved = tensor.class_stride == 1 && tensor.column_stride > 1;
@@ -28,7 +29,6 @@ struct Upcoming {
         const char* const line = first + plane * plane_bytes + vector / kInStep * step_bytes;
         for (int i = 0; i < lines_; ++i) prefetch<1>(line + 64 * i);
     }
-    void cancel() { lines_ = 0; }
 
    private:
     int lines_;
@@ -41,23 +41,27 @@ struct Tile {
     Upcoming next_logits, next_labels;
 };
 
-// One thread's room for a tile.
+// Fills `vectors` of each label plane. The lanes past the run's end are ignored.
+inline void read_label_planes(const Problem& problem, Run run, Floats labels, Index vectors) {
+    for (Index k = 0; k < problem.target.classes; ++k) {
+        read_labels(problem, run, k, labels.at(k));
+        std::fill(labels.at(k) + run.count, labels.at(k, vectors), kIgnored);
+    }
+}
+
+// One thread's room for a tile of `capacity` pixels.
 class TileBuffers {
     const Problem& problem_;
-    Scratch labels_, separate_odds_;
-
-    // With a label plane for each class, a softmax needs the logits beside their odds.
-    bool dense_softmax() const {
-        return problem_.options.activation == loss::Activation::softmax && !problem_.class_map();
-    }
+    const bool dense_softmax_;  // with a label plane for each class, it needs the logits beside their odds
+    Scratch separate_odds_;
 
     // One ignored label masks its whole pixel.
     void spread_ignored(Index vectors) const {
         for (Index i = 0; i < vectors; ++i) {
             Ints ignored{};
-            for (Index k = 0; k < problem_.target.classes; ++k) ignored |= load(labels_.at(k, i)) == kIgnored;
+            for (Index k = 0; k < problem_.target.classes; ++k) ignored |= load(labels.at(k, i)) == kIgnored;
             for (Index k = 0; k < problem_.target.classes; ++k) {
-                store(labels_.at(k, i), ignored ? splat(kIgnored) : load(labels_.at(k, i)));
+                store(labels.at(k, i), ignored ? splat(kIgnored) : load(labels.at(k, i)));
             }
         }
     }
@@ -65,38 +69,28 @@ class TileBuffers {
    public:
     const Index capacity;
     Scratch values;  // for logits that are not read in place, and for their gradient
+    Scratch labels;
     Stager stager;
 
-    static Index capacity_for(const Problem& problem) {
-        const Index floats = problem.options.upsample ? 1024 : 2048;
-        return std::clamp<Index>(floats / problem.input.classes / kStepPixels, 1, 512 / kStepPixels) * kStepPixels;
-    }
-
-    explicit TileBuffers(const Problem& problem)
+    TileBuffers(const Problem& problem, Index capacity)
         : problem_(problem),
-          labels_(problem.target.classes, capacity_for(problem)),
-          separate_odds_(dense_softmax() ? problem.input.classes : 0, capacity_for(problem)),
-          capacity(capacity_for(problem)),
+          dense_softmax_(problem.options.activation == loss::Activation::softmax && !problem.class_map()),
+          separate_odds_(dense_softmax_ ? problem.input.classes : 0, capacity),
+          capacity(capacity),
           values(problem.input.classes, capacity),
+          labels(problem.target.classes, capacity),
           stager(problem.input.classes) {}
 
-    // Reads the run's labels.
-    Tile tile(Run run, Floats logits, Run next) const {
-        const Index vectors = ceil_div(run.count, kStepPixels) * kInStep;
-        for (Index k = 0; k < problem_.target.classes; ++k) {
-            read_labels(problem_, run, k, labels_.at(k));
-            std::fill(labels_.at(k) + run.count, labels_.at(k, vectors), kIgnored);
-        }
-        if (dense_softmax() && problem_.options.ignores) spread_ignored(vectors);
-        Tile tile{problem_.input.classes,
-                  vectors,
-                  logits,
-                  labels_,
-                  dense_softmax() ? separate_odds_ : values,
-                  {problem_.input, problem_.options.upsample ? Run{} : next},
-                  {problem_.target, next}};
-        if (problem_.options.upsample) tile.next_logits.cancel();
-        return tile;
+    // Once `labels` is filled.
+    Tile tile(Index vectors, Floats logits, Upcoming next_logits = {}, Upcoming next_labels = {}) const {
+        if (dense_softmax_ && problem_.options.ignores) spread_ignored(vectors);
+        return {problem_.input.classes,
+                vectors,
+                logits,
+                labels,
+                dense_softmax_ ? separate_odds_ : values,
+                next_logits,
+                next_labels};
     }
 };
 
