@@ -1,11 +1,12 @@
 """`python -m bench.onnx_runtime`: how long exported models take to load and to run in onnxruntime."""
 
+import statistics
 import tempfile
 import time
-import timeit
-from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 import torch
@@ -13,8 +14,10 @@ from torch import Tensor, nn
 
 import btrkernels
 from btrkernels.models.benchmark.baselines import slice_loops
+from btrkernels.models.benchmark.timing import make_run, rounds
 from btrkernels.models.tracking.detection import shipped_detector
 
+ROUNDS = 15
 # name -> (the model, its input, whether the exporter is the one built on torch.export)
 Models = dict[str, tuple[nn.Module, Tensor, bool]]
 
@@ -35,25 +38,30 @@ def export(models: Models, folder: Path) -> None:
         torch.onnx.export(model.eval(), (x,), folder / name, input_names=["x"], dynamo=dynamo, verbose=False)
 
 
-def _best_ms(run: Callable[[], object]) -> float:
-    return 1e3 * min(timeit.repeat(run, number=1, repeat=10))
+def _session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or they slow the next contender
+    return onnxruntime.InferenceSession(path, options)
 
 
-@torch.no_grad()
+def _median_ms(runs: dict[str, Any]) -> dict[str, float]:
+    samples = list(islice(rounds(runs, "cpu"), ROUNDS))
+    return {name: 1e3 * statistics.median(sample[name] for sample in samples) for name in runs}
+
+
 def report(models: Models, folder: Path) -> None:
-    print("| model | input | load | onnxruntime | PyTorch |\n|---|---|---|---|---|")
-    for name, (model, x, _) in models.items():
-        eager = _best_ms(partial(model, x))
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+    loads, sessions = {}, {}
+    for name, (_, x, _) in models.items():
         start = time.perf_counter()
-        session = onnxruntime.InferenceSession(folder / name, options)
-        load = 1e3 * (time.perf_counter() - start)
-        exported = _best_ms(partial(session.run, None, {"x": x.numpy()}))
-        del session  # its threads spin
-        print(
-            f"| {name} | {'×'.join(map(str, x.shape))} | {load:.0f} ms | {exported:.1f} ms | {eager:.1f} ms |"
-        )
+        sessions[name] = partial(_session(folder / name).run, None, {"x": x.numpy()})
+        loads[name] = 1e3 * (time.perf_counter() - start)
+    exported = _median_ms(sessions)
+    eager = _median_ms({name: make_run(model, x, backward=False) for name, (model, x, _) in models.items()})
+    print("| model | input | load | onnxruntime | PyTorch |\n|---|---|---|---|---|")
+    for name, (_, x, _) in models.items():
+        times = " | ".join(f"{each[name]:.1f} ms" for each in (loads, exported, eager))
+        print(f"| {name} | {'×'.join(map(str, x.shape))} | {times} |")
 
 
 if __name__ == "__main__":

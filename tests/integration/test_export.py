@@ -99,7 +99,10 @@ def test_axes_of_size_one_export(dynamo, tmp_path):
 def test_an_onnx_graph_does_not_unroll(dynamo, tmp_path):
     layer, x = btrkernels.SC(128, skip_last=True), torch.randn(1, 128, 36, 100)
     exported = Onnx(layer, (x,), tmp_path, dynamo)
-    assert sum(node.op_type == "MatMul" for node in exported.nodes) == 4
+    convs = [node for node in exported.nodes if node.op_type == "Conv"]
+    assert len(convs) == 4
+    reshaped = {node.output[0] for node in exported.nodes if node.op_type in ("Unsqueeze", "Transpose")}
+    assert all(conv.input[1] in reshaped for conv in convs)  # which onnxruntime's fast convolution needs
     assert_close([exported(x)], [layer(x)])
 
 
@@ -117,7 +120,7 @@ def test_the_bound_exports_as_a_constant_of_the_latest_weights(dynamo, tmp_path)
     layer(x)
     nn.init.normal_(layer.weight)
     exported = Onnx(layer, (x,), tmp_path, dynamo)
-    assert sum(node.op_type == "MatMul" for node in exported.nodes) == 1
+    assert sum(node.op_type in ("Conv", "MatMul") for node in exported.nodes) == 1
     assert_close([exported(x)], [layer(x)])
 
 
