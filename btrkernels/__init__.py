@@ -17,10 +17,13 @@ from .losses import (
 )
 from .ops.sweep import sweep
 from .ops.tversky import cross_entropy, tversky_loss
+from .patching import convert
+from .resa import RESA
 
 __all__ = [
     "ESC",
     "MSC",
+    "RESA",
     "SC",
     "CrossEntropyLoss",
     "DiceCELoss",
@@ -30,6 +33,7 @@ __all__ = [
     "ModifiedTverskyLoss",
     "Sweep",
     "TverskyLoss",
+    "convert",
     "cross_entropy",
     "reference",
     "sweep",

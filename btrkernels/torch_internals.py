@@ -77,3 +77,18 @@ def process_group_named(name: str) -> Any:
 def raw_cuda_stream(index: int) -> int:
     """The current stream's handle, without making a `torch.cuda.Stream` for every launch."""
     return torch._C._cuda_getCurrentRawStream(index)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether a call of `module` would run a forward or backward hook, its own or a global one."""
+    everywhere = torch.nn.modules.module
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or everywhere._global_forward_hooks
+        or everywhere._global_forward_pre_hooks
+        or everywhere._global_backward_hooks
+        or everywhere._global_backward_pre_hooks
+    )

@@ -22,7 +22,9 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # Argument checks and stencils are constants of a TorchScript trace, which is all that it would warn of.
 warnings.filterwarnings(
-    "ignore", category=torch.jit.TracerWarning, module=r"btrkernels\.(checks|loss_checks|onnx_sweep)"
+    "ignore",
+    category=torch.jit.TracerWarning,
+    module=r"btrkernels\.(checks|loss_checks|onnx_sweep|ops\.resa)",
 )
 
 # Not `torch.library.custom_op`: its first call imports the compiler, which takes over a second.
@@ -113,9 +115,10 @@ def define(
     fake: Callable[..., Any],
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., None] | None = None,
+    flops: Callable[..., int] | None = None,
 ) -> Callable[..., Any]:
     """`register`, but the returned function runs `kernel` itself on a plain eager call."""
-    operator = register(name, kernel, fake, backward, setup_context)
+    operator = register(name, kernel, fake, backward, setup_context, flops)
 
     def forward(ctx: Any, *args: Any) -> Any:
         output = kernel(*args)

@@ -1,7 +1,7 @@
 find_package(OpenMP COMPONENTS CXX)
 option(BTRKERNELS_ASAN "Build the CPU kernels with AddressSanitizer" OFF)
 
-pybind11_add_module(_cpu NO_EXTRAS bindings.cpp loss_bindings.cpp)
+pybind11_add_module(_cpu NO_EXTRAS bindings.cpp loss_bindings.cpp resa_bindings.cpp)
 set(flags_portable "")
 set(flags_avx2 -mavx2 -mfma)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)

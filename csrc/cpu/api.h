@@ -21,6 +21,7 @@ struct Sweep {
     std::vector<Tap> taps;
     int threads;
     std::optional<int> transform, period;  // these override the planner
+    bool updates_first = false;            // as a step of RESA does
 
     Index slices() const { return vertical ? height : width; }
     Index length() const { return vertical ? width : height; }

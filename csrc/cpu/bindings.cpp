@@ -46,6 +46,7 @@ py::dict instruction_sets() {
 }  // namespace
 
 void bind_losses(py::module_&);
+void bind_resa(py::module_&);
 
 PYBIND11_MODULE(_cpu, module) {
     bind_losses(module);
@@ -77,5 +78,6 @@ PYBIND11_MODULE(_cpu, module) {
                 k.transpose(at(from), at(to), batch, rows, columns, threads);
             },
             without_gil);
+    bind_resa(module);
     module.def("instruction_sets", instruction_sets);
 }

@@ -126,7 +126,7 @@ class WeightGradient {
         for_each_piece(worker.tiles, capacity_, [&](Range pass) {
             Place places[kMostTiles];
             tiling_.locate(pass, {0, blocks_}, places);
-            for (Index i = 0; i < pass.size(); ++i) places[i].slice = 1 + places[i].slice * plan_.period;
+            for (Index i = 0; i < pass.size(); ++i) places[i].slice = !s_.updates_first + places[i].slice * plan_.period;
             plan_.transform ? add_frequencies(worker, places, pass.size(), pass.begin > worker.tiles.begin)
                             : add_terms(worker, places, pass.size());
         });
@@ -187,7 +187,7 @@ class WeightGradient {
           tiling_(s, plan_.transform),
           schedule_(s.taps, plan_.period),
           shared_planes_(s.taps.size()),
-          blocks_(ceil_div(s.slices() - 1 - s.skip_last, plan_.period)),
+          blocks_(ceil_div(s.slices() - !s.updates_first - s.skip_last, plan_.period)),
           capacity_(s.channels <= 256 ? 64
                     : plan_.transform ? 96
                                       : kMostTiles),  // wide sums are far from the cache

@@ -107,3 +107,12 @@ def test_process_groups():
 def test_raw_streams():
     with torch.cuda.stream(stream := torch.cuda.Stream(0)):
         assert internals.raw_cuda_stream(0) == stream.cuda_stream
+
+
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
+def test_hooks(kind):
+    module = torch.nn.Identity()
+    for holder, name in ((module, "register"), (torch.nn.modules.module, "register_module")):
+        with getattr(holder, f"{name}_{kind}_hook")(lambda *_: None):
+            assert internals.has_hooks(module)
+        assert not internals.has_hooks(module)

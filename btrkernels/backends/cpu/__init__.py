@@ -2,10 +2,10 @@
 
 from .extension import INSTRUCTION_SETS as INSTRUCTION_SETS
 from .losses import CpuLosses
-from .sweeps import CpuSweeps
+from .resa import CpuResa
 
 
-class Cpu(CpuSweeps, CpuLosses):
+class Cpu(CpuResa, CpuLosses):
     pass
 
 
