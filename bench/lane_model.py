@@ -1,76 +1,100 @@
-"""One whole training step of an SCNN lane model, with and without btrkernels."""
+"""Whole lane models, as plain PyTorch and after `btrkernels.convert`, with the fused loss."""
 
+from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import btrkernels
-from btrkernels.models.benchmark.baselines import slice_loops
-from btrkernels.models.benchmark.timing import LOSS_SCALE, Run
+from btrkernels.models.benchmark.baselines import ScnnLoop, ShiftLoop
+from btrkernels.models.benchmark.timing import LOSS_SCALE, Run, make_run
 
 from .case import FORMATS, Case, Contender, case_name
+from .lane_networks import CHANNELS, erfnet, resnet18
 
 IMAGE_SIZE = (288, 800)  # CULane's, as SCNN resizes it
 CLASS_WEIGHTS = [0.4, 1, 1, 1, 1]  # the background and four lanes
-CHANNELS = 128
+NETWORKS = {"ERFNet": erfnet, "ResNet-18": resnet18}
+CONTEXTS = {
+    "SCNN": lambda: ScnnLoop(btrkernels.SC(CHANNELS)),
+    "RESA": lambda: ShiftLoop(btrkernels.RESA(CHANNELS)),
+}
 
 
-def _network(fused: bool, layout: torch.memory_format) -> nn.Sequential:
-    """ResNet-18 at a stride of 8, a projection, the SC layer and a 1 × 1 head."""
-    import timm
-
-    backbone = timm.create_model("resnet18", output_stride=8, num_classes=0, global_pool="")
-    projection = nn.Sequential(nn.Conv2d(512, CHANNELS, 1, bias=False), nn.BatchNorm2d(CHANNELS), nn.ReLU())
-    context, head = btrkernels.SC(CHANNELS), nn.Conv2d(CHANNELS, len(CLASS_WEIGHTS), 1)
-    for part in (backbone, projection, head):
-        part.to(memory_format=layout)  # type: ignore[call-overload]
-    return nn.Sequential(backbone, projection, context if fused else slice_loops(context, layout), head)
+def _at_size(logits: Tensor, size: tuple[int, ...]) -> Tensor:
+    if logits.shape[2:] == size:
+        return logits
+    return F.interpolate(logits, size, mode="bilinear", align_corners=True)
 
 
 def _loss(logits: Tensor, labels: Tensor, weight: Tensor, fused: bool) -> Tensor:
-    if fused:
-        return btrkernels.cross_entropy(logits, labels, weight=weight, upsample=True, align_corners=True)
-    logits = F.interpolate(logits, labels.shape[1:], mode="bilinear", align_corners=True)
-    return F.cross_entropy(logits, labels, weight)
+    if not fused:
+        return F.cross_entropy(_at_size(logits, labels.shape[1:]), labels, weight)
+    smaller = logits.shape[2:] != labels.shape[1:]
+    return btrkernels.cross_entropy(logits, labels, weight=weight, upsample=smaller, align_corners=smaller)
 
 
-def _prepare(shape: tuple[int, ...], dtype: torch.dtype, device: str, layout: str, fused: bool) -> Run:
-    torch.manual_seed(0)
-    with torch.device(device):
-        network = _network(fused, FORMATS[layout])
-        images = torch.randn(shape).contiguous(memory_format=FORMATS[layout])
-        labels = torch.randint(len(CLASS_WEIGHTS), (shape[0], *shape[2:]))
+@dataclass(frozen=True)
+class LaneModel:
+    context: str
+    network: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    backward: bool
+    device: str
+
+    def _training_step(self, network: nn.Sequential, images: Tensor, fused: bool) -> Run:
+        labels = torch.randint(len(CLASS_WEIGHTS), (self.shape[0], *self.shape[2:]))
         weight = torch.tensor(CLASS_WEIGHTS)
-    # A rate of zero costs the same, and keeps the contenders' weights equal, so that they can be compared.
-    optimizer = torch.optim.SGD(network.parameters(), lr=0, momentum=0.9)
-    projection = network.get_parameter("1.0.weight")  # its gradient has come back through the sweeps
+        # A rate of zero costs the same, and keeps the contenders' weights equal for comparing them.
+        optimizer = torch.optim.SGD(network.parameters(), lr=0, momentum=0.9)
+        *_, watched = network[0].parameters()  # its gradient has come back through the context layer
 
-    def step() -> list[Tensor]:
-        optimizer.zero_grad()
-        with torch.autocast(device, torch.float16, enabled=dtype == torch.float16):
-            loss = _loss(network(images), labels, weight, fused)
-        (loss * LOSS_SCALE).backward()
-        optimizer.step()
-        assert projection.grad is not None
-        return [loss.detach(), projection.grad]
+        def step() -> list[Tensor]:
+            optimizer.zero_grad()
+            with torch.autocast(self.device, torch.float16, enabled=self.dtype == torch.float16):
+                loss = _loss(network(images), labels, weight, fused)
+            (loss * LOSS_SCALE).backward()
+            optimizer.step()
+            assert watched.grad is not None
+            return [loss.detach(), watched.grad]
 
-    return step
+        return step
 
+    def _prepare(self, layout: str, fused: bool) -> Run:
+        torch.manual_seed(0)
+        with torch.device(self.device):
+            network = NETWORKS[self.network](CONTEXTS[self.context](), len(CLASS_WEIGHTS))
+            network.to(memory_format=FORMATS[layout]).train(self.backward)  # type: ignore[call-overload]
+            if fused:
+                btrkernels.convert(network)
+            images = torch.randn(self.shape).contiguous(memory_format=FORMATS[layout])
+            if self.backward:
+                return self._training_step(network, images, fused)
+        return make_run(lambda x: _at_size(network(x), self.shape[2:]), images, backward=False)
 
-def lane_case(shape: tuple[int, ...], dtype: torch.dtype, device: str) -> Case:
-    contenders = []
-    for layout in FORMATS:
-        prepare = partial(_prepare, shape, dtype, device, layout)
-        contenders.append(Contender(layout, "ours", partial(prepare, fused=True)))
-        contenders.append(Contender(f"loop, {layout}", "eager", partial(prepare, fused=False)))
-    return Case(case_name("SCNN-ResNet-18", shape, dtype, True), dtype, contenders)
+    def case(self) -> Case:
+        contenders: list[Contender] = []
+        for layout in FORMATS:
+            # Each is checked in its own format: PyTorch's two give ERFNet gradients that are 4 % apart.
+            plain = partial(self._prepare, layout, fused=False)
+            oracle = plain if contenders else None
+            contenders.append(Contender(layout, "ours", partial(self._prepare, layout, fused=True), oracle))
+            contenders.append(Contender(f"loop, {layout}", "eager", plain, oracle))
+        name = case_name(f"{self.context}-{self.network}", self.shape, self.dtype, self.backward)
+        return Case(name, self.dtype, contenders)
 
 
 def cases(device: str) -> list[Case]:
-    batch, dtype = (8, torch.float16) if device == "cuda" else (1, torch.float32)
-    return [lane_case((batch, 3, *IMAGE_SIZE), dtype, device)]
+    if device == "cuda":
+        return [LaneModel("SCNN", "ResNet-18", (8, 3, *IMAGE_SIZE), torch.float16, True, device).case()]
+    return [
+        LaneModel(context, network, (1, 3, *IMAGE_SIZE), torch.float32, backward, device).case()
+        for network, context, backward in product(NETWORKS, CONTEXTS, (False, True))
+    ]
 
 
 def random_cases(count: int, seed: int, device: str) -> list[Case]:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import btrkernels
-from btrkernels.models.benchmark.baselines import X_FORMS, slice_loops
+from btrkernels.models.benchmark.baselines import X_FORMS, ShiftLoop, slice_loops
 from btrkernels.models.benchmark.timing import Run, make_run
 
 from . import meters
@@ -27,6 +27,7 @@ CPU_SHAPES = [
     ("SC", (1, 16, 700, 1200), torch.float32),
     ("MSC", (3, 128, 44, 75), torch.float32),
     ("ESC", (3, 128, 44, 75), torch.float32),
+    ("RESA", (2, 128, 36, 100), torch.float32),
     ("SC", (8, 128, 36, 100), torch.bfloat16),
     ("SC", (2, 512, 44, 75), torch.bfloat16),
     ("MSC", (3, 128, 44, 75), torch.bfloat16),
@@ -57,12 +58,14 @@ class LayerCall:
     def _layer(self) -> nn.Module:
         return getattr(btrkernels, self.operator)(self.shape[1], self.kernel_size)
 
-    def _prepare(self, layout: str, x_form: str | None = None, compiled: bool = False) -> Run:
+    def _prepare(self, layout: str, form: str | None = None, compiled: bool = False) -> Run:
         torch.manual_seed(0)
         with torch.device(self.device):
             layer, x = self._layer(), torch.randn(self.shape)
-        if x_form:
-            layer = slice_loops(layer, FORMATS[layout], x_form)
+        if form and isinstance(layer, btrkernels.RESA):
+            layer = ShiftLoop(layer, rolled=form == "rolled").to(memory_format=FORMATS[layout])  # type: ignore[call-overload]
+        elif form:
+            layer = slice_loops(layer, FORMATS[layout], form)
         layer.to(self.dtype)
         if compiled:
             layer.compile(fullgraph=True, dynamic=False)
@@ -77,7 +80,9 @@ class LayerCall:
         return flops / meters.flops_limit(self.device, self.dtype)
 
     def _loops(self) -> dict[str, str]:
-        """Each loop's name, and its form for X sweeps."""
+        """Each loop's name, and its form for X sweeps or RESA's shifts."""
+        if self.operator == "RESA":
+            return {f"{form} loop": form for form in ("rolled", "indexed")}
         if self.operator == "SC":
             return {"loop": "hoisted"}
         forms = list(X_FORMS)
@@ -96,6 +101,9 @@ class LayerCall:
         if self.operator == "SC" and 2 * sum(self.shape[2:]) <= MOST_COMPILED_SLICES:
             prepare = partial(self._prepare, "channels-last", "hoisted", compiled=True)
             contenders.append(Contender("compiled loop", "compiled", prepare, slow_to_compile=True))
+        if self.operator == "RESA":
+            prepare = partial(self._prepare, "channels-last", "rolled", compiled=True)
+            contenders.append(Contender("compiled loop", "compiled", prepare, slow_to_compile=True))
         kernel = [f"k{self.kernel_size}"] * (self.kernel_size != 9)
         name = case_name(self.operator, self.shape, self.dtype, self.backward, *kernel)
         return Case(name, self.dtype, contenders, self._seconds_at_limit)
@@ -112,7 +120,10 @@ def random_cases(count: int, seed: int, device: str) -> list[Case]:
     size = partial(log_uniform, draw)
     calls = []
     for _ in range(count):
-        operator, dtype = draw.choice(["SC", "MSC", "ESC"]), draw.choice([torch.float32, torch.bfloat16])
+        operator, dtype = (
+            draw.choice(["SC", "MSC", "ESC", "RESA"]),
+            draw.choice([torch.float32, torch.bfloat16]),
+        )
         shape, kernel_size = (size(1, 8), size(8, 320), size(8, 200), size(8, 200)), draw.randrange(3, 12, 2)
         calls += [
             LayerCall(operator, shape, dtype, backward, device, kernel_size) for backward in (False, True)

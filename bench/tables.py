@@ -29,7 +29,7 @@ def _cells(row: Row, backend: str, graphed: bool) -> list[str]:
     ours, speed_ups = row.ours(backend, graphed), row.speed_ups(backend, "graphed" if graphed else "fastest")
     peers = [speed_up.peer for speed_up in speed_ups[:1]]
     how = [backend] * (backend != "auto") + ["graphed"] * graphed
-    if backend == "auto" and ours[0].ran != ["cpu"]:
+    if backend == "auto" and ours[0].ran not in ([], ["cpu"]):
         how.insert(0, f"auto ({', '.join(ours[0].ran)})")
     return [
         ", ".join([_title(row), *how]),

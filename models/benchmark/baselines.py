@@ -1,13 +1,31 @@
 """The layers and losses as PyTorch users write them today, for the demo and the benchmarks to race."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from btrkernels import Sweep
+from btrkernels import RESA, SC, Sweep
+from btrkernels.conversion import empty_conv
+from btrkernels.resa import SOURCES
 from btrkernels.stencil import DIRECTIONS, KERNELS
+
+
+def _line_conv(weight: Tensor, axis: int) -> nn.Conv2d:
+    """A copy of (C, C, k) weights, for messages that travel along `axis`."""
+    conv = empty_conv("down" if axis == 2 else "right", weight.shape[0], weight.shape[2], wrap=False)
+    conv.weight, conv.bias = nn.Parameter(weight.detach().unsqueeze(axis).clone()), None
+    return conv
+
+
+def _line_loop(x: Tensor, conv: Callable[[Tensor], Tensor], axis: int, sign: int) -> Tensor:
+    slices = list(x.split(1, axis))
+    for i in range(len(slices))[::sign][1:]:
+        slices[i] = slices[i] + conv(slices[i - sign]).relu_()
+    return torch.cat(slices, axis)
 
 
 class SliceLoop(nn.Module):
@@ -36,10 +54,22 @@ class LineLoop(SliceLoop):
         self.padding = (0, self.radius) if self.axis == 2 else (self.radius, 0)
 
     def forward(self, x: Tensor) -> Tensor:
-        slices = list(x.split(1, self.axis))
-        for i in self.visits(x):
-            slices[i] = slices[i] + F.conv2d(slices[i - self.sign], self.weight, padding=self.padding).relu_()
-        return torch.cat(slices, self.axis)
+        return _line_loop(
+            x, partial(F.conv2d, weight=self.weight, padding=self.padding), self.axis, self.sign
+        )
+
+
+class ScnnLoop(nn.Module):
+    """A copy of `SC` as lane-detection projects hold it: four `nn.Conv2d` in one module."""
+
+    def __init__(self, layer: SC) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(layer.to_convs())
+
+    def forward(self, x: Tensor) -> Tensor:
+        for conv, (axis, sign) in zip(self.convs, DIRECTIONS.values(), strict=True):
+            x = _line_loop(x, conv, axis, sign)
+        return x
 
 
 class DenseLoop(SliceLoop):
@@ -126,6 +156,30 @@ def slice_loops(layer: nn.Module, memory_format: torch.memory_format, x_form: st
     sweeps = (sweep for sweep in layer.modules() if isinstance(sweep, Sweep))
     loops = nn.Sequential(*(LineLoop(s) if s.kernel == "line" else X_FORMS[x_form](s) for s in sweeps))
     return loops.to(memory_format=memory_format)  # type: ignore[call-overload]
+
+
+class ShiftLoop(nn.Module):
+    """A copy of `RESA` as a convolution for each step, of a map that is rolled or, as published, indexed."""
+
+    def __init__(self, layer: RESA, rolled: bool = True) -> None:
+        super().__init__()
+        self.alpha, self.iterations, self.rolled = layer.alpha, layer.iterations, rolled
+        self.convs = nn.ModuleList()
+        for source, (axis, _) in SOURCES.items():
+            self.convs.extend(_line_conv(weight, axis) for weight in getattr(layer, f"from_{source}"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        steps = product(SOURCES.values(), range(self.iterations))
+        for conv, ((axis, sign), i) in zip(self.convs, steps, strict=True):
+            size = x.shape[axis]
+            shift = sign * (size // 2 ** (self.iterations - i))
+            if self.rolled:
+                shifted = torch.cat(x.tensor_split([shift], axis)[::-1], axis)  # `roll` would lose the format
+            else:
+                index = (torch.arange(size, device=x.device) + shift) % size
+                shifted = x[:, :, index] if axis == 2 else x[..., index]
+            x = x.add(conv(shifted).relu_(), alpha=self.alpha)
+        return x
 
 
 def tversky_formula(logits: Tensor, target: Tensor, gamma: float = 1.0, modified: bool = False) -> Tensor:

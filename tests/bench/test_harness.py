@@ -40,6 +40,13 @@ def test_each_loop_matches_the_oracle(x_form, kernel_size, height, width, layout
     torch.testing.assert_close(*(torch.autograd.grad(y, x, x.detach()) for y in (got, want)))
 
 
+@pytest.mark.parametrize("rolled", [False, True])
+def test_resas_loops_match_the_oracle(rolled):
+    layer, x = btrkernels.RESA(3, 5).double(), torch.randn(2, 3, 9, 21).double()
+    want = btrkernels.reference.resa(x, list(layer.parameters()))
+    torch.testing.assert_close(baselines.ShiftLoop(layer, rolled)(x), want)
+
+
 def test_the_hoisted_loop_keeps_only_the_taps_that_must_wait():
     loop = baselines.X_FORMS["hoisted"](btrkernels.Sweep(2, "left", kernel="x"))
     assert (len(loop.hoisted_taps), len(loop.looped_taps)) == (8, 9)
@@ -80,8 +87,12 @@ def test_the_back_end_that_ran_is_recorded():
     assert [row.ours(name)[0].ran for name in options.backends] == [["cpu"], ["torch"]]
 
 
-def test_the_lane_models_agree():
-    row = race.race(lane_model.lane_case((1, 3, 24, 32), torch.float32, "cpu"), QUICKLY)
+@pytest.mark.parametrize(
+    ("context", "network", "backward"), [("SCNN", "ResNet-18", True), ("RESA", "ERFNet", False)]
+)
+def test_the_lane_models_agree(context, network, backward):
+    model = lane_model.LaneModel(context, network, (1, 3, 24, 32), torch.float32, backward, "cpu")
+    row = race.race(model.case(), QUICKLY)
     assert not row.failures
     assert len(row.speed_ups("auto")) == 2
 
@@ -93,8 +104,8 @@ def test_the_spread_is_of_each_rounds_own_ratio():
 
 
 def test_random_shapes_draw_every_layer_in_both_types():
-    cases = layers.random_cases(24, 2027, "cpu")
-    assert len({(case.name.split()[0], case.dtype) for case in cases}) == 6
+    cases = layers.random_cases(40, 2027, "cpu")
+    assert len({(case.name.split()[0], case.dtype) for case in cases}) == 8
 
 
 def bench(*arguments):
