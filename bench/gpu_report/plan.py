@@ -22,7 +22,7 @@ SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 SANITIZER_OPTIONS = "--error-exitcode 1 --launch-timeout 120 --report-api-errors no --kernel-name kns=3btr"
 GPU_CASES = ["losses", "layers", "model", "--device=cuda"]  # in this order, the targets come first
 # Without a card, the benchmark's stages run one small random shape on the CPU.
-REHEARSED_CASES = ["layers", "--device=cpu", "--random=1", "--seed=44"]
+REHEARSED_CASES = ["layers", "--device=cpu", "--random=1", "--seed=127"]
 
 
 class Phase(NamedTuple):
