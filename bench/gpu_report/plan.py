@@ -66,7 +66,7 @@ def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
         return Stage(name, [*PYTEST, "-m", marks, *arguments], folder, ONE_THREAD, expects)
 
     def sanitized(tool: str) -> Stage:
-        stage = tests(tool, CUDA_TESTS, "-k", "sanitize or every_path")
+        stage = tests(tool, CUDA_TESTS, "-k", "sanitize")
         # Without torch's cache, each tensor is an allocation of its own, with its own bounds.
         variables = {**stage.variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
@@ -81,7 +81,7 @@ def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
         *map(sanitized, SANITIZER_TOOLS[: 1 if machine.rehearsal else None]),
     ]
     if oldest:
-        selection = ["tests/ops", CUDA_TESTS, "-k", "cuda-on-gpu or sanitize or every_path"]
+        selection = ["tests/ops", CUDA_TESTS, "-k", "cuda-on-gpu or sanitize"]
         stages.append(tests("parity-sm70-path", *selection, folder=oldest))
     if machine.runs_triton:
         workers = f"--numprocesses={CORES // 3}"  # it compiles for nearly every test

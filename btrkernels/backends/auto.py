@@ -1,53 +1,62 @@
 """The rule behind `use_backend("auto")`. It times nothing, so runs and ranks agree."""
 
+import warnings
 from functools import cache
 
 import torch
 
 from . import load, probe
 from .base import Workload
+from .tf32 import tf32_allowed
 
-WIDE_CHANNELS = 512
-WIDE_SLICE = 1 << 21  # values in one slice of the batch: a 128 × 128 tile for each of 128 multiprocessors
+FAST_BACK_ENDS = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}  # by type of device. "torch" serves the rest.
+CHOICES_KEPT = 4096
 
-RULE = f"""\
-auto takes the first back end that serves the call and, on a GPU, has passed one parity check:
-  CPU: cpu, torch
-  GPU below compute capability 8.0: cuda, torch (Triton has no tensor-core code there)
-  GPU from 9.0, sweeps from {WIDE_CHANNELS} channels and {WIDE_SLICE:,} values a slice: triton, cuda, torch
-  any other GPU work: cuda, triton, torch
-  other devices: torch"""
+RULE = (
+    "auto takes the first back end that serves the call and, on a GPU, has passed a parity check:"
+    + "".join(
+        f"\n  on {device}: {', '.join((*names, 'torch'))}"
+        for device, names in (FAST_BACK_ENDS | {"other devices": ()}).items()
+    )
+)
 
-
-@cache
-def _generation(device: torch.device) -> int:
-    return torch.cuda.get_device_capability(device)[0]
-
-
-def _compute_bound(work: Workload) -> bool:
-    if work.stencil is None:
-        return False
-    batch, channels, *_ = work.shape
-    return channels >= WIDE_CHANNELS and batch * channels * work.shape[5 - work.stencil.axis] >= WIDE_SLICE
+_choices: dict[tuple[Workload, bool], str] = {}
 
 
 def ranking(work: Workload) -> tuple[str, ...]:
-    """The back ends to try before "torch", which serves everything."""
-    kind = work.device.type
-    if kind != "cuda":
-        return ("cpu",) if kind == "cpu" else ()
-    if _generation(work.device) < 8:
-        return ("cuda",)
-    if _generation(work.device) >= 9 and _compute_bound(work):  # only Triton issues Hopper's wider products
-        return "triton", "cuda"
-    return "cuda", "triton"
+    return FAST_BACK_ENDS.get(work.device.type, ())
+
+
+@cache
+def _warn_once(device: torch.device, causes: str) -> None:
+    warnings.warn(
+        f"btrkernels is running plain PyTorch operators on {device}, which is much slower than its kernels.\n"
+        f"{causes}\nTo accept that without this warning, run under btrkernels.use_backend('torch').",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 def choose(work: Workload) -> str:
+    key = work, work.dtype is torch.float32 and work.device.type == "cuda" and tf32_allowed()
+    if choice := _choices.get(key):
+        return choice
+    choice, refusals = "torch", []
     for name in ranking(work):
         backend = load(name)
         if isinstance(backend, str) or backend.refusal(work):
+            refusals.append(f"  {name}: {backend if isinstance(backend, str) else backend.refusal(work)}")
             continue
-        if name == "cpu" or probe.trusted(name, backend, work):
+        verdict = name == "cpu" or probe.verdict(name, backend, work)
+        if verdict is None:
             return name
-    return "torch"
+        if verdict:
+            choice = name
+            break
+    # No kernel takes float64, and a failed check gives a warning of its own.
+    if refusals and len(refusals) == len(ranking(work)) and work.dtype != torch.float64:
+        _warn_once(work.device, "\n".join(refusals))
+    if len(_choices) >= CHOICES_KEPT:
+        _choices.clear()
+    _choices[key] = choice
+    return choice

@@ -1,4 +1,4 @@
-"""`auto` trusts a GPU kernel only after one parity check on that device and type."""
+"""`auto` trusts a GPU kernel only after a parity check of that variant, on that device and in that type."""
 
 import threading
 import warnings
@@ -10,6 +10,7 @@ import torch
 
 from . import parity
 from .base import Backend, Workload
+from .variants import SweepVariants
 
 _verdicts: dict[tuple[object, ...], bool] = {}
 _one_at_a_time = threading.Lock()
@@ -33,26 +34,48 @@ def _allowed_to_sync(device: torch.device) -> Iterator[None]:
                 torch.cuda.set_sync_debug_mode(mode)
 
 
-def _measure(backend: Backend, work: Workload) -> parity.Parity:
+def _synchronize(device: torch.device) -> None:
+    torch.cuda.synchronize(device)
+
+
+def _measure(name: str, backend: Backend, work: Workload) -> parity.Parity:
     with _allowed_to_sync(work.device):
-        return parity.measure(backend, work)
+        _synchronize(work.device)  # so that an earlier kernel's fault is not blamed on ours
+        result = parity.measure_variant(backend, work)
+        try:
+            _synchronize(work.device)
+        except (
+            RuntimeError
+        ) as error:  # After such a fault CUDA refuses all work, so there is no falling back.
+            raise RuntimeError(
+                f"btrkernels' {name!r} back end crashed {work.device} in its parity check ({result}). "
+                "Start again under btrkernels.use_backend('torch'), and please report what "
+                "`btrkernels selfcheck` prints."
+            ) from error
+    return result
 
 
-def trusted(name: str, backend: Backend, work: Workload) -> bool:
-    key = name, work.op, work.device, work.dtype, parity.uses_tf32(work)
+def verdict(name: str, backend: Backend, work: Workload) -> bool | None:
+    """Whether the code that `work` would run is right, or None if that cannot be checked yet."""
+    variant = work.variant
+    if work.stencil is not None and isinstance(backend, SweepVariants):
+        if 0 in work.shape or not work.stencil.updated(work.shape[work.stencil.axis]):
+            return True  # No kernel runs.
+        variant = backend.variant(work)
+    key = name, work.op, work.device, work.dtype, parity.uses_tf32(work), variant
     if key in _verdicts:
         return _verdicts[key]
     if _capturing(work.device):  # Nothing can be read back now, so the check waits for a later call.
-        return True
+        return None
     # A new thread has none of the caller's modes: no autocast, hooks or inference mode, and autograd is on.
     with _one_at_a_time, ThreadPoolExecutor(1) as thread:
         if key not in _verdicts:
-            result = thread.submit(_measure, backend, work).result()
+            result = thread.submit(_measure, name, backend, work).result()
             _verdicts[key] = result.passed
             if not result.passed:
                 warnings.warn(
-                    f"btrkernels will not use the {name!r} back end for a {work.dtype} {work.op} on "
-                    f"{work.device}: it failed its parity check ({result}). "
+                    f"btrkernels will not use the {name!r} back end for a {work.dtype} {work.op} like "
+                    f"this one, {work.shape}, on {work.device}: it failed its parity check ({result}). "
                     "Please report what `btrkernels selfcheck` prints.",
                     RuntimeWarning,
                     stacklevel=1,

@@ -12,8 +12,10 @@ void bind_losses(py::module_&);
 
 PYBIND11_MODULE(_cuda, module) {
   module.attr("MAX_TAPS") = kMaxTaps;
+  module.attr("MAX_REACH") = kMaxReach;
   module.attr("MAX_CHANNELS") = kMaxChannels;
   module.attr("MAX_PIXELS") = kMaxPixels;
+  module.attr("MAX_VALUES") = kMaxValues;
   module.attr("CHANNEL_GROUP") = kChannelGroup;
   module.attr("CUDA_VERSION") = BTR_CUDA_VERSION;
   module.attr("ARCHITECTURES") = BTR_ARCHITECTURES;
@@ -36,19 +38,26 @@ PYBIND11_MODULE(_cuda, module) {
       .def_readwrite("multiprocessors", &Device::multiprocessors)
       .def_readwrite("shared_bytes", &Device::shared_bytes)
       .def_readwrite("cooperative", &Device::cooperative)
+      .def_readwrite("groups", &Device::groups)
+      .def_readwrite("fragments", &Device::fragments)
       .def_readonly("code_arch", &Device::code_arch);
+  py::register_local_exception<LaunchRefused>(module, "LaunchRefused", PyExc_RuntimeError);
   py::class_<Queue>(module, "Queue", py::module_local()).def(py::init([](Address stream, py::object allocate) {
     return Queue{stream, [allocate](int64_t bytes) { return allocate(bytes).cast<Address>(); }};
   }));
 
   py::class_<Geometry>(module, "Geometry", py::module_local())
       .def(py::init<int, int, int, int, bool, bool, bool, bool, decltype(Geometry::taps)>());
-  py::class_<Sweep>(module, "Sweep", py::module_local())
-      .def(py::init(&plan_sweep))
-      .def("describe", &Sweep::describe)
-      .def("forward", &Sweep::forward)
-      .def("adjoint", &Sweep::adjoint)
-      .def("weight_gradient", &Sweep::weight_gradient);
+  py::class_<Pass>(module, "Pass", py::module_local())
+      .def(py::init(&plan_pass))
+      .def("describe", &Pass::describe)
+      .def("run", &Pass::run)
+      .def("pack", &Pass::pack)
+      .def("step", &Pass::step);
+  py::class_<WeightGradient>(module, "WeightGradient", py::module_local())
+      .def(py::init(&plan_weight_gradient))
+      .def("scratch_bytes", &WeightGradient::scratch_bytes)
+      .def("run", &WeightGradient::run);
 
   bind_losses(module);
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <stdexcept>
 
 namespace btr {
 
@@ -18,12 +19,18 @@ struct Device {
   int multiprocessors;
   int shared_bytes;  // per block, after opting in
   bool cooperative;
-  int code_arch;  // what the code that runs on this device was written for: 70 for sm_70
+  int code_arch;                  // what the code that runs on this device was written for: 70 for sm_70
+  int groups = 0, fragments = 0;  // unless 0, these pin the resident kernel's tiling, so that each can be checked
+};
+
+// The driver would not start a grid's blocks together, as under MPS or in a green context. None has run.
+struct LaunchRefused : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 struct Queue {
   Address stream;
-  std::function<Address(std::int64_t)> allocate;  // 32-byte-aligned scratch, reused only in stream order
+  std::function<Address(std::int64_t)> allocate = {};  // 32-byte-aligned scratch, reused only in stream order
 };
 
 }  // namespace btr

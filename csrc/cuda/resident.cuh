@@ -1,211 +1,344 @@
-// The persistent sweep. A team of blocks shares an image: each owns some positions and some output channels,
-// and keeps those channels' weights in shared memory. The team meets at a counter once per step.
+// A whole pass in one launch. Each block keeps its weights on chip, and blocks hand each slice over through L2.
+//
+// A slice is loaded once, and multiplied by every tap at once. Taps that reach further back add to sums that later
+// steps complete, so an X keeps no old slices.
 #pragma once
 
-#include "barrier.cuh"
+#include "resident_layout.cuh"
 #include "update.cuh"
 
 namespace btr {
 
-// How a block tiles its work and its shared memory.
-//
-// A tap is a shift of rows in the block's window on a slice, and WMMA wants each first row on a 32-byte
-// boundary, but only a pitch of 16 modulo 32 bytes avoids bank conflicts. So the two halves of the block's
-// positions take alternate rows, each with its own halo, and every shift is an even number of rows.
-template <class P>
-struct ResidentLayout {
-  ResidentLayout(const Walk& walk, int warp_fragments, int warps_down, int warps_across)
-      : warp_fragments(warp_fragments),
-        warps_down(warps_down),
-        warp_tiles(warps_down * warps_across),
-        splits(kWarps / warp_tiles),
-        rows(warps_down * warp_fragments * kFragment),
-        columns(warps_across * kFragment),
-        row_blocks(ceil_div(walk.length, rows)),
-        team(row_blocks * ceil_div(walk.depth, columns)),
-        window_pitch(walk.depth + P::kVector),
-        weight_pitch(walk.causal_count * walk.depth + P::kVector),
-        sum_pitch(columns + 4) {
-    for (int t = 0; t < walk.causal_count; ++t) halo = std::max(halo, std::abs(walk.taps[t].shift));
-    window_rows = rows + 4 * halo;
-    while (row_lanes_log2 < 5 && P::kVector << row_lanes_log2 < walk.depth) ++row_lanes_log2;
-    constexpr int kValue = sizeof(typename P::Value), kWord = 4;
-    window_at = columns * weight_pitch * kValue;
-    sources_at = window_at + std::max(window_rows * window_pitch * kValue, splits * rows * sum_pitch * kWord);
-    offsets_at = sources_at + window_rows * kWord;
-    bytes = offsets_at + walk.causal_count * walk.depth / P::kDepth * kWord;
-  }
-
-  int warp_fragments, warps_down, warp_tiles, splits;
-  int rows, columns, row_blocks, team;
-  int window_pitch, weight_pitch, sum_pitch;
-  int halo = 0, window_rows;
-  int row_lanes_log2 = 0;                        // threads that load one row of the window
-  int window_at, sources_at, offsets_at, bytes;  // the weights come first; the sums reuse the window
-
-  __device__ __forceinline__ int position(int row) const { return row / 2 + row % 2 * (rows / 2); }
-};
-
 template <class P>
 struct ResidentArgs {
-  Product<typename P::Value> product;
+  Walk walk;
   ResidentLayout<P> layout;
-  unsigned* counters;  // of the images' teams
+  Maps<typename P::Value> maps;
+  const uint4* source;               // the map that the taps read
+  const typename P::Value* weights;  // [written][tap][read]
 };
 
-template <class P>
-class ResidentBlock {
+// Hides how a value came about, or the compiler would work it out again in every step to save its register.
+template <class Int>
+__device__ __forceinline__ Int kept(Int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// __syncthreads, for warps that reach it at different places in the code.
+#ifdef __NVCC__  // The emulator has its own.
+__device__ __forceinline__ void meet_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
+#endif
+
+// The weights of a block's 16 output channels, and one warp's products with them.
+template <class P, int kFragments, int kLags>
+class ResidentProducts {
   using T = typename P::Value;
-  static constexpr int kOutside = -1;
-  const Product<T>& product;
+  using Tile = WarpTile<P, kFragments, 1>;
+  static constexpr int kPitch = fragment_stride(kFragments) * P::kDepth;
+  static constexpr int kHeld = held_chunks<P>(kArch, kFragments, kLags);
+
   const Walk& walk;
   const ResidentLayout<P>& layout;
-  T* const weights = shared_at<T>(0);
-  T* const window = shared_at<T>(layout.window_at);
-  int* const sources = shared_at<int>(layout.sources_at);  // the position that each row of the window shows
-  int* const offsets = shared_at<int>(layout.offsets_at);  // where in the window each fragment product starts
+  const int split, rounds;       // This warp takes chunks split, split + splits, ...
+  const int window_at, sums_at;  // of this warp's first chunk and first row
+  typename Tile::Right held[kHeld ? kHeld : 1][kSpan];
+  Tile sums[kLags];
 
-  const int warp = threadIdx.x / kWarpSize;
-  const int split = warp / layout.warp_tiles;
-  const int warp_row = warp % layout.warps_down * layout.warp_fragments * kFragment;
-  const int warp_column = warp % layout.warp_tiles / layout.warps_down * kFragment;
-  const int products_per_tap = walk.depth / P::kDepth;
+  __device__ __forceinline__ const T* window(int round) const {
+    return shared_at<T>(kept(window_at + round * layout.round_bytes));
+  }
 
- public:
-  float* const sums = shared_at<float>(layout.window_at);
-  const int first_position = blockIdx.x % layout.row_blocks * layout.rows;
-  const int first_channel = blockIdx.x / layout.row_blocks * layout.columns;
+  __device__ __forceinline__ const T* shared_weights(int round, int tap) const {
+    const int chunk = split + round * layout.splits - layout.chunks_in_registers;
+    return shared_at<T>((chunk * walk.tap_count + tap) * kFragmentBytes);
+  }
 
-  // Needs no barrier of its own: the first window is all zeros, and a barrier follows it.
-  __device__ __forceinline__ explicit ResidentBlock(const ResidentArgs<P>& args)
-      : product(args.product), walk(args.product.walk), layout(args.layout) {
-    const int vectors = walk.causal_count * walk.depth / P::kVector;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < layout.columns * vectors; i += kThreads) {
-      const int column = i / vectors, k = i % vectors * P::kVector;
-      const int channel = first_channel + column;
-      const uint4 vector = channel < walk.depth ? *product.weight_vector(channel, k) : uint4{};
-      *reinterpret_cast<uint4*>(weights + column * layout.weight_pitch + k) = vector;
-    }
-#pragma unroll 1
-    for (int row = threadIdx.x; row < layout.window_rows; row += kThreads) {
-      const int position = first_position + layout.position(row) - layout.halo;
-      const bool inside = position >= 0 && position < walk.length;
-      sources[row] = inside ? position : walk.wrap ? (position + walk.length) % walk.length : kOutside;
-    }
-#pragma unroll 1
-    for (int i = threadIdx.x; i < walk.causal_count * products_per_tap; i += kThreads) {
-      const int row = 2 * (layout.halo + walk.taps[i / products_per_tap].shift);
-      offsets[i] = row * layout.window_pitch + i % products_per_tap * P::kDepth;
+  // Tap d meets fragment d + f of the window in fragment f of the sums. `load_tap(d)` makes `taps[d]` ready.
+  template <class LoadTap>
+  __device__ __forceinline__ void add_unrolled(const T* rows, const typename Tile::Right (&taps)[kSpan],
+                                               LoadTap load_tap) {
+    typename Tile::Left shifted[kSpan + kFragments - 1];
+    const auto load_shifted = [&](int u) {
+      Tile::load(shifted[u], rows + stored_row(u, kFragments) * P::kDepth, kPitch);
+    };
+    load_tap(0);
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f) load_shifted(f);
+#pragma unroll
+    for (int d = 0; d < kSpan; ++d) {
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        sums[Unrolled<kLags>::sum(d - kRadius)].add(f, shifted[d + f], taps[d]);
+        if (f == 0 && d + 1 < kSpan) load_shifted(d + kFragments), load_tap(d + 1);  // while this tap is multiplied
+      }
     }
   }
 
-  // Other blocks wrote the slice, so it is read from L2: this multiprocessor's L1 may hold an older line.
-  __device__ __forceinline__ void load_window(int image, int step) const {
-    constexpr int kInFlight = 6;
-    const int lanes = 1 << layout.row_lanes_log2, row_stride = kThreads >> layout.row_lanes_log2;
-    for (int channel = (threadIdx.x & (lanes - 1)) * P::kVector; channel < walk.depth; channel += lanes * P::kVector) {
-      const bool exists = step >= 0 && channel < walk.pitch;
-      for (int first = threadIdx.x >> layout.row_lanes_log2; first < layout.window_rows;
-           first += kInFlight * row_stride) {
-        uint4 vectors[kInFlight] = {};
+  __device__ __forceinline__ void add_unrolled() {
+    sums[kLags - 1] = {};
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i) {
-          const int row = first + i * row_stride;
-          const int position = exists && row < layout.window_rows ? sources[row] : kOutside;
-          if (position == kOutside) continue;
-          const T* from = product.source + walk.pixel({image, step, position}) * walk.pitch + channel;
-          vectors[i] = __ldcg(reinterpret_cast<const uint4*>(from));
-        }
+    for (int round = 0; round < kHeld; ++round) {
+      if (round > 0 && round == rounds) return;
+      add_unrolled(window(round), held[round], [](int) {});
+    }
+#pragma unroll 1
+    for (int round = kHeld; round < rounds; ++round) {
+      typename Tile::Right taps[kSpan];
+      add_unrolled(window(round), taps, [&](int d) {
+        Tile::load(taps[d], shared_weights(round, Unrolled<kLags>::tap(d - kRadius, layout.hoisted)), P::kDepth);
+      });
+    }
+  }
+
+  __device__ __forceinline__ void add_any_stencil(bool has_window) {
+    sums[kLags - 1] = {};
+    if (!has_window) return;
+    int tap = 0;
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i) {
-          const int row = first + i * row_stride;
-          if (row >= layout.window_rows) continue;
-          *reinterpret_cast<uint4*>(window + row * layout.window_pitch + channel) = vectors[i];
+    for (int sum = 0; sum < kLags; ++sum) {
+#pragma unroll 1
+      for (; tap < layout.sum_ends[sum]; ++tap) {
+        const int first = layout.halo + walk.taps[tap].shift;
+#pragma unroll 1
+        for (int round = 0; round < rounds; ++round) {
+          const T* const rows = window(round);
+          const auto fragment = [&](int f) { return rows + stored_row(first + f, kFragments) * P::kDepth; };
+          sums[sum].add(fragment, kPitch, shared_weights(round, tap), P::kDepth);
         }
       }
     }
   }
 
-  template <class Tile>
-  __device__ __forceinline__ void multiply(Tile& tile, TapRange taps) const {
-    if (split >= layout.splits) return;
-    const T* a = window + warp_row * layout.window_pitch;
-    const T* b = weights + warp_column * layout.weight_pitch;
-    const auto add = [&](int i) {
-      tile.add(a + offsets[i], layout.window_pitch, b + i * P::kDepth, layout.weight_pitch);
-    };
-    const int stride = layout.splits, end = taps.end * products_per_tap;
-    int i = taps.first * products_per_tap + split;
-    if constexpr (P::kOnTensorCores) {  // three products' loads overlap
-#pragma unroll 1
-      for (; i + 2 * stride < end; i += 3 * stride) add(i), add(i + stride), add(i + 2 * stride);
+ public:
+  const bool takes_part;
+
+  __device__ __forceinline__ ResidentProducts(const ResidentArgs<P>& args, const ResidentThread& me)
+      : walk(args.walk),
+        layout(args.layout),
+        split(kept(me.warp % layout.splits)),
+        rounds(kept(ceil_div(layout.chunks - split, layout.splits))),
+        window_at(kept(me.memory + layout.window_at + split * layout.chunk_bytes +
+                       me.warp / layout.splits * fragment_stride(kFragments) * kFragmentBytes)),
+        sums_at(kept(me.memory + layout.sums_at +
+                     (split * layout.rows + me.warp / layout.splits * kFragments * kFragment) * kSumRowBytes)),
+        takes_part(me.warp / layout.splits < layout.row_warps) {
+    const int pitch = walk.tap_count * walk.depth;
+    const T* const weights = args.weights + int64_t(me.first_channel) * pitch;
+    if constexpr (kHeld > 0) {
+#pragma unroll
+      for (int round = 0; round < kHeld; ++round) {
+        const int chunk = split + round * layout.splits;
+        if (chunk >= layout.chunks_in_registers) break;
+#pragma unroll
+        for (int d = 0; d < kSpan; ++d) {
+          const int tap = Unrolled<kLags>::tap(d - kRadius, layout.hoisted);
+          Tile::load_from_global(held[round][d], weights + tap * walk.depth + chunk * P::kDepth, pitch);
+        }
+      }
     }
-#pragma unroll 1
-    for (; i < end; i += stride) add(i);
+    // A warp copies one fragment at a time, and a lane half a row of it.
+    const int lane = threadIdx.x % kWarpSize, fragments = (layout.chunks - layout.chunks_in_registers) * walk.tap_count;
+    const T* const from = weights + lane / 2 * pitch + lane % 2 * P::kVector + layout.chunks_in_registers * P::kDepth;
+#pragma unroll 4
+    for (int i = threadIdx.x / kWarpSize; i < fragments; i += kWarps) {
+      const T* const vector = from + i % walk.tap_count * walk.depth + i / walk.tap_count * P::kDepth;
+      shared_at<uint4>(i * kFragmentBytes)[lane] = *reinterpret_cast<const uint4*>(vector);
+    }
   }
 
-  template <class Tile>
-  __device__ __forceinline__ void store(const Tile& tile) const {
-    if (split >= layout.splits) return;
-    tile.store(sums + (split * layout.rows + warp_row) * layout.sum_pitch + warp_column, layout.sum_pitch);
+  __device__ __forceinline__ void clear() {
+#pragma unroll
+    for (int sum = 0; sum < kLags; ++sum) sums[sum] = {};
+  }
+
+  // Adds the window's products, if it shows a slice, and stores the sums that are then complete.
+  __device__ __forceinline__ void advance(bool has_window) {
+    if constexpr (P::kOnTensorCores) {
+      has_window & layout.unrolled ? add_unrolled() : add_any_stencil(has_window);
+    } else {
+      add_any_stencil(has_window);
+    }
+    float* const complete = shared_at<float>(sums_at);
+    if constexpr (kLags > 1) {
+      layout.hoisted ? sums[1].store(complete, kFragment) : sums[0].store(complete, kFragment);
+    } else {
+      sums[0].store(complete, kFragment);
+    }
+  }
+
+  __device__ __forceinline__ void rotate() {
+#pragma unroll
+    for (int sum = 1; sum < kLags; ++sum) sums[sum - 1] = sums[sum];
   }
 };
 
-// The grid is (team, images at once). A larger batch passes through it in waves.
-template <class P, int kWarpFragments>
-__global__ __launch_bounds__(kThreads, kWarpFragments == 1
-                                           ? 2
-                                           : 1) void resident_sweep(const __grid_constant__ ResidentArgs<P> args) {
-  const Walk& walk = args.product.walk;
-  const auto& update = args.product.update;
-  const auto& layout = args.layout;
-  const ResidentBlock<P> block(args);
+// One thread's part in loading a slice: the same 16 bytes of each row in a batch.
+template <class P, int kFragments>
+class WindowLoader {
+  static constexpr int kInFlight = rows_in_flight(kFragments);
+  static constexpr int kBatchBytes = stored_row(kInFlight, kFragments) * kChunkRowBytes;
+  static_assert(stored_row(2 * kInFlight, kFragments) == 2 * stored_row(kInFlight, kFragments));
 
-  struct {
-    int position, channel, sum;
-    bool exists;
-  } outputs[kWarpFragments];
+  const ResidentArgs<P>& args;
+  const ResidentLayout<P>& layout = args.layout;
+  const unsigned pixel_vectors = args.walk.pitch / P::kVector;
+  int vector, first_batch, table_at, window_at;
+  unsigned slice, limit;  // in vectors: this thread's first in the slice, and how many the wave's images may span
+  Receiver<kInFlight> receiver;
+
+  __device__ __forceinline__ void request(int batch) {
+    const uint4* const table = shared_at<uint4>(table_at + batch * int(sizeof(RowSources)));
+    const uint4 low = table[0], high = kInFlight > 4 ? table[1] : uint4{};
+    const unsigned offsets[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
-  for (int i = 0; i < kWarpFragments; ++i) {
-    const int first = (i * kThreads + threadIdx.x) * kChannelGroup;
-    const int row = first / layout.columns, column = first % layout.columns;
-    const int position = block.first_position + layout.position(row), channel = block.first_channel + column;
-    outputs[i] = {position, channel, row * layout.sum_pitch + column,
-                  row < layout.rows && position < walk.length && channel < walk.depth};
+    for (int i = 0; i < kInFlight; ++i) receiver.request(i, args.source + (slice + offsets[i]), offsets[i] < limit);
   }
 
-  for (int image = blockIdx.y; image < walk.batch; image += gridDim.y) {
-    const TeamBarrier team(args.counters, image);
-    for (int step = 0; step < walk.steps; ++step) {
-      typename Update<typename P::Value>::Operands operands[kWarpFragments];
-#pragma unroll
-      for (int i = 0; i < kWarpFragments; ++i) {
-        if (outputs[i].exists) operands[i] = update.fetch(walk, {image, step, outputs[i].position}, outputs[i].channel);
-      }
-
-      // Only the newest slice waits for the team. The older ones fill the time that its signal takes.
-      WarpTile<P, kWarpFragments, 1> tile;
-      for (int first = 0; first < walk.causal_count; first = walk.taps[first].lag_end) {
-        const Tap tap = walk.taps[first];
-        if (tap.lag_end == walk.causal_count) team.wait(unsigned(step) * layout.team);
-        block.load_window(image, step - tap.lag);
-        __syncthreads();
-        block.multiply(tile, {first, tap.lag_end});
-        __syncthreads();
-      }
-      block.store(tile);
-      __syncthreads();
-
-#pragma unroll
-      for (int i = 0; i < kWarpFragments; ++i) {
-        if (!outputs[i].exists) continue;
-        update.finish(walk, {image, step, outputs[i].position}, outputs[i].channel, operands[i],
-                      total(block.sums + outputs[i].sum, layout.splits, layout.rows * layout.sum_pitch));
-      }
-      team.arrive();
+ public:
+  __device__ __forceinline__ WindowLoader(const ResidentArgs<P>& args, const ResidentThread& me) : args(args) {
+    table_at = kept(me.memory + layout.table_at);  // It ends with an empty batch, for the threads that load none.
+#pragma unroll 1
+    for (int row = me.member; row < (layout.batches + 1) * kInFlight; row += layout.group_threads()) {
+      const bool is_read = row < layout.rows + 2 * layout.halo;
+      const unsigned pixel = is_read ? layout.pixel_of(args.walk, me.first_row + row - layout.halo, true) : kNowhere;
+      RowSources& batch = shared_at<RowSources>(table_at)[row / kInFlight];
+      batch.offsets[row % kInFlight] = pixel == kNowhere ? kNowhere : pixel * pixel_vectors;
     }
+    const int loader = me.member / (2 * layout.chunks);
+    vector = me.member % (2 * layout.chunks);
+    first_batch = kept(loader < layout.loaders ? min(loader, layout.batches) : layout.batches);
+    window_at = kept(me.memory + layout.window_at + vector / 2 * layout.chunk_bytes + vector % 2 * int(sizeof(uint4)));
   }
+
+  __device__ __forceinline__ void start_wave(int first_image) {
+    const Walk& walk = args.walk;
+    slice = walk.pixel({first_image, 0, 0}) * pixel_vectors + vector;
+    limit = kept(vector < int(pixel_vectors) ? (walk.batch - first_image) * walk.image_pixels() * pixel_vectors : 0);
+  }
+
+  __device__ __forceinline__ void request_slice() { request(first_batch); }
+
+  __device__ __forceinline__ void store_slice() {
+#pragma unroll 1
+    for (int batch = first_batch; batch < layout.batches;) {
+      if (!layout.hoisted) receiver.wait_until_written();
+      uint4* const rows = shared_at<uint4>(window_at + batch * kBatchBytes);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i)
+        rows[stored_row(i, kFragments) * kChunkRowBytes / sizeof(uint4)] = receiver.vectors[i];
+      batch += layout.loaders;
+      if (batch < layout.batches) request(batch);
+    }
+    slice += args.walk.step_stride * pixel_vectors;
+  }
+};
+
+// One thread's part in finishing a step: a run of channels in one row.
+template <class P, int kFragments>
+class StepFinisher {
+  static constexpr int kRun = run_length(kFragments), kRowRuns = kFragment / kRun;
+  const ResidentArgs<P>& args;
+  const ResidentLayout<P>& layout = args.layout;
+  const int sums_at;
+  const bool warp_finishes;
+  unsigned pixel = kNowhere;  // from the wave's first image and this step
+  int has_output;
+  Update<typename P::Value, kRun> update;
+
+  // The warps' partial sums, always added in the same order.
+  template <int kSplits>
+  __device__ __forceinline__ Floats<kRun> total() const {
+    Floats<kRun> parts[kSplits];
+#pragma unroll
+    for (int i = 0; i < kSplits; ++i) parts[i] = *shared_at<Floats<kRun>>(sums_at + i * layout.rows * kSumRowBytes);
+#pragma unroll
+    for (int half = kSplits / 2; half > 0; half /= 2) {
+#pragma unroll
+      for (int i = 0; i < half; ++i) parts[i] += parts[half + i];
+    }
+    return parts[0];
+  }
+
+  static __device__ __forceinline__ int channel_of(const ResidentThread& me) {
+    return me.first_channel + me.member % kRowRuns * kRun;
+  }
+
+ public:
+  __device__ __forceinline__ StepFinisher(const ResidentArgs<P>& args, const ResidentThread& me)
+      : args(args),
+        sums_at(kept(me.memory + layout.sums_at + me.member * int(sizeof(Floats<kRun>)))),
+        warp_finishes(me.member / kRowRuns < layout.rows),
+        update(args.walk, args.maps, kept(channel_of(me))) {
+    const int stored = me.member / kRowRuns, fragment = stored / kFragment;
+    const int row = (fragment / kFragments * kFragment + stored % kFragment) * kFragments + fragment % kFragments;
+    if (warp_finishes && channel_of(me) < args.walk.pitch)
+      pixel = layout.pixel_of(args.walk, me.first_row + row, false);
+  }
+
+  __device__ __forceinline__ void start_wave(int first_image) {
+    const Walk& walk = args.walk;
+    has_output = kept(int(pixel < unsigned((walk.batch - first_image) * walk.image_pixels())));
+    update.move_to(walk.pixel({first_image, 0, 0}) + pixel);
+  }
+
+  __device__ __forceinline__ void fetch() {
+    if (has_output) update.fetch();
+  }
+
+  __device__ __forceinline__ void finish(int step) {
+    if (!has_output) return;
+    const int splits = layout.splits;
+    update.finish(step, splits == 8 ? total<8>() : splits == 4 ? total<4>() : splits == 2 ? total<2>() : total<1>());
+  }
+
+  // The threads that share a byte of the mask put it together.
+  __device__ __forceinline__ void leave_step() {
+    if (args.maps.role == Role::forward && warp_finishes) {
+#pragma unroll
+      for (int lanes = 1; lanes < kChannelGroup / kRun; lanes *= 2)
+        update.bits |= __shfl_xor_sync(~0u, update.bits, lanes);
+      if (has_output) update.store_mask();
+    }
+    update.move_by(args.walk.step_stride);
+  }
+};
+
+// A second group of warps runs one barrier behind the first, so one multiplies while the other waits for L2.
+template <class P, int kFragments, int kLags>
+__global__ __launch_bounds__(kThreads, 1) void resident_pass(const __grid_constant__ ResidentArgs<P> args) {
+  const Walk& walk = args.walk;
+  const ResidentLayout<P>& layout = args.layout;
+  const ResidentThread me(layout);
+  ResidentProducts<P, kFragments, kLags> products(args, me);
+  WindowLoader<P, kFragments> loader(args, me);
+  StepFinisher<P, kFragments> finisher(args, me);
+
+  for (int i = 0; i <= me.group; ++i) meet_block();  // The weights and the tables are in place.
+#pragma unroll 1
+  for (int wave_first = 0; wave_first < walk.batch; wave_first += layout.groups * layout.images) {
+    const int first_image = min(wave_first + me.group * layout.images, walk.batch);
+    products.clear();
+    loader.start_wave(first_image);
+    finisher.start_wave(first_image);
+    if (layout.hoisted) loader.request_slice(), loader.store_slice();  // These taps start from their own step's slice.
+    finisher.fetch();
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+      meet_block();  // The window is complete, and the last sums have been read.
+      if (products.takes_part) products.advance(step > 0 || layout.hoisted);
+      meet_block();  // The sums are complete, and the window has been read.
+      finisher.finish(step);
+      if (step + 1 == walk.steps) break;
+      loader.request_slice();
+      finisher.leave_step();  // What nobody waits for is done while the slice is on its way.
+      finisher.fetch();
+      products.rotate();
+      loader.store_slice();
+    }
+    finisher.leave_step();
+  }
+  for (int i = me.group + 1; i < layout.groups; ++i) meet_block();  // pairs with the second group's last
 }
 
 }  // namespace btr

@@ -49,8 +49,12 @@ inline void check(cudaError_t status, const char* action) {
   throw std::runtime_error(std::string("CUDA failed to ") + action + ": " + cudaGetErrorString(status));
 }
 
-// The caller restores the thread's device. This makes sure that the thread has a context on it.
-inline void select(const Device& device) { check(cudaSetDevice(device.index), "select the device"); }
+// The caller restores the thread's device. Setting the one that it has would replace a green context with the primary.
+inline void select(const Device& device) {
+  int current = 0;
+  check(cudaGetDevice(&current), "find the current device");
+  if (current != device.index) check(cudaSetDevice(device.index), "select the device");
+}
 
 inline cudaStream_t stream_of(const Queue& queue) { return reinterpret_cast<cudaStream_t>(queue.stream); }
 
@@ -64,10 +68,14 @@ void launch(void (*kernel)(Args), int64_t blocks, int shared_bytes, const Queue&
 
 // For blocks that wait for each other. The driver starts them all together, or refuses.
 template <class Args>
-void launch_together(void (*kernel)(Args), dim3 grid, int shared_bytes, const Queue& queue, Args args) {
+void launch_together(void (*kernel)(Args), int blocks, int shared_bytes, const Queue& queue, Args args) {
   void* pointers[] = {&args};
-  check(cudaLaunchCooperativeKernel(kernel, grid, dim3(kThreads), pointers, shared_bytes, stream_of(queue)),
-        "launch a cooperative kernel");
+  const cudaError_t status =
+      cudaLaunchCooperativeKernel(kernel, dim3(blocks), dim3(kThreads), pointers, shared_bytes, stream_of(queue));
+  if (status == cudaErrorCooperativeLaunchTooLarge || status == cudaErrorNotSupported) {
+    throw LaunchRefused(cudaGetErrorString(status));
+  }
+  check(status, "launch a cooperative kernel");
 }
 
 inline int attribute(cudaDeviceAttr which, int device) {

@@ -1,93 +1,93 @@
-// The launches that make up a sweep, its adjoint and its weight gradient.
+// The launches that make up a pass of a sweep.
+#include "pack.cuh"
 #include "resident_plan.cuh"
-#include "tiled.cuh"
-#include "weight_gradient.cuh"
+#include "stepped.cuh"
 
 namespace btr {
 namespace {
 
 template <class P>
-class PlannedSweep final : public Sweep {
+class PlannedPass final : public Pass {
   using T = typename P::Value;
 
   const Device device;
-  const Walk ahead, back;
+  const Walk walk;
+  const bool adjoint;
+  const Role role;
   const int updated_end;
-  const GradientPlan<P> gradient;
   const std::optional<ResidentPlan<P>> resident;
-  std::optional<TiledPlan<P>> stepped;  // where `resident` is not possible
-  std::optional<TiledPlan<P>> hoisted;
 
   static T* values(Address address) { return reinterpret_cast<T*>(address); }
-  static unsigned char* bytes(Address address) { return reinterpret_cast<unsigned char*>(address); }
 
-  // On every call: an optimiser changes the weights in place.
-  PackArgs<T> pack(const Queue& queue, bool adjoint, Address weight, Address bias) const {
-    const int64_t count = int64_t(ahead.depth) * ahead.tap_count * ahead.depth;
-    T* const packed = scratch<T>(queue, count + ahead.depth);
-    const PackArgs<T> args{ahead, adjoint, values(weight), values(bias), packed, packed + count};
-    launch(pack_weights<T>, ChannelPair::blocks(ahead), 0, queue, args);
-    return args;
-  }
-
-  void recur(const Queue& queue, const Product<T>& product) const {
-    resident ? resident->run(queue, product) : stepped->run(queue, product);
+  Maps<T> maps(Address packed, const Operands& operands) const {
+    const auto [weight, bias, input, addend, output, masked, mask] = operands;
+    const T* const packed_bias = values(packed) + packed_weights(walk);
+    return {role,           values(input),  addend ? values(addend) : packed_bias,  !addend,
+            values(output), values(masked), reinterpret_cast<unsigned char*>(mask), updated_end};
   }
 
  public:
-  PlannedSweep(const Device& device, const Geometry& shape)
+  PlannedPass(const Device& device, const Geometry& shape, bool adjoint, bool hoisted)
       : device(device),
-        ahead(shape, false),
-        back(shape, true),
-        updated_end(ahead.steps - shape.skip_last),
-        gradient(ahead, updated_end, device),
-        resident(plan_resident<P>(ahead, device)) {
-    const TapRange causal{0, ahead.causal_count}, others{ahead.causal_count, ahead.tap_count};
-    if (!resident) stepped.emplace(ahead, causal, 1, device);
-    if (others.first < others.end) hoisted.emplace(ahead, others, ahead.steps, device);
+        walk(shape, adjoint, hoisted ? Taps::hoisted : Taps::causal),
+        adjoint(adjoint),
+        role(hoisted   ? Role::hoisted
+             : adjoint ? Role::adjoint
+                       : Role::forward),
+        updated_end(walk.steps - shape.skip_last),
+        resident(walk.tap_count ? plan_resident<P>(walk, hoisted, device) : std::nullopt) {
+    if (resident) prepare(resident->kernel(), resident->layout.bytes, device);
   }
 
   std::map<std::string, int64_t> describe() const override {
-    if (!resident) {
-      return {{"resident", false},
-              {"team", stepped->team},
-              {"tiles", stepped->tiles},
-              {"shared_bytes", stepped->shared_bytes}};
-    }
+    std::map<std::string, int64_t> plan{{"resident", resident.has_value()},
+                                        {"taps", walk.tap_count},
+                                        {"depth", walk.depth},
+                                        {"packed_values", packed_weights(walk) + walk.depth}};
+    if (!resident) return plan;
     const auto& layout = resident->layout;
-    return {{"resident", true},
-            {"team", layout.team},
-            {"images_at_once", resident->images_at_once},
-            {"waves", resident->waves},
-            {"positions", layout.rows},
-            {"channels", layout.columns},
-            {"warp_fragments", layout.warp_fragments},
-            {"shared_bytes", layout.bytes}};
+    plan.insert({{"blocks", resident->blocks},
+                 {"waves", resident->waves},
+                 {"groups", layout.groups},
+                 {"images", layout.images},
+                 {"fragments", layout.fragments},
+                 {"splits", layout.splits},
+                 {"rows", layout.rows},
+                 {"lags", layout.lags},
+                 {"unrolled", layout.unrolled},
+                 {"chunks_in_registers", layout.chunks_in_registers},
+                 {"chunks_in_shared_memory", layout.chunks - layout.chunks_in_registers},
+                 {"shared_bytes", layout.bytes}});
+    return plan;
   }
 
-  void forward(const Queue& queue, Address x, Address weight, Address bias, Address y, Address mask) const override {
+  // On every call: an optimiser changes the weights in place.
+  void pack(Address stream, Address packed, const Operands& operands) const override {
     select(device);
-    const PackArgs<T> packed = pack(queue, false, weight, bias);
-    Update<T> update{Role::forward, packed.packed_bias, 0, values(y), bytes(mask), values(x), nullptr, updated_end};
-    if (hoisted) {  // Each slice of y holds its bias and hoisted taps until its step comes.
-      hoisted->run(queue, {ahead, values(x), packed.packed_weight, {Role::linear, packed.packed_bias, 0, values(y)}});
-      update.addend = values(y);
-      update.addend_pitch = ahead.pitch;
-    }
-    recur(queue, {ahead, values(y), packed.packed_weight, update});
+    T* const marked = resident ? maps(packed, operands).state() : nullptr;
+    const int64_t marks = marked ? int64_t(walk.batch) * walk.image_pixels() * (walk.pitch / P::kVector) : 0;
+    const PackArgs<T> args{
+        walk, adjoint, values(operands[0]), values(operands[1]), values(packed), reinterpret_cast<uint4*>(marked),
+        marks};
+    launch(pack_weights<T>, args.blocks(), 0, {stream}, args);
   }
 
-  void adjoint(const Queue& queue, Address grad, Address weight, Address mask, Address dx, Address dz) const override {
-    select(device);
-    const T* const weights = pack(queue, true, weight, 0).packed_weight;
-    const Update<T> update{Role::adjoint, values(grad), back.pitch, values(dx), bytes(mask), nullptr, values(dz)};
-    recur(queue, {back, values(dz), weights, update});
-    if (hoisted) hoisted->run(queue, {back, values(dz), weights, {Role::linear, values(dx), back.pitch, values(dx)}});
+  void run(Address stream, Address packed, const Operands& operands) const override {
+    const ResidentPlan<P>& plan = resident.value();
+    pack(stream, packed, operands);
+    const Maps<T> all = maps(packed, operands);
+    const auto* const source = reinterpret_cast<const uint4*>(role == Role::hoisted ? all.input : all.state());
+    const ResidentArgs<P> args{walk, plan.layout, all, source, values(packed)};
+    if (role == Role::hoisted) return launch(plan.kernel(), plan.blocks, plan.layout.bytes, {stream}, args);
+    launch_together(plan.kernel(), plan.blocks, plan.layout.bytes, {stream}, args);
   }
 
-  void weight_gradient(const Queue& queue, Address dz, Address x, Address y, Address dweight) const override {
+  void step(Address stream, Address packed, const Operands& operands, int step, Address products,
+            Address windows) const override {
     select(device);
-    gradient.run(queue, values(dz), values(x), values(y), values(dweight));
+    const auto runs = [](Address address) { return reinterpret_cast<typename StepArgs<T>::Run*>(address); };
+    const StepArgs<T> args{walk, maps(packed, operands), step, runs(products), runs(windows)};
+    launch(finish_step<T>, args.blocks(), 0, {stream}, args);
   }
 };
 
@@ -103,25 +103,8 @@ Device::Device(int index) : index(index) {
   code_arch = code.ptxVersion;
 }
 
-std::unique_ptr<Sweep> plan_sweep(const Device& device, Type type, const Geometry& shape) {
-  if (shape.taps.size() > kMaxTaps) throw std::length_error("too many taps");
-  const int steps = shape.vertical ? shape.height : shape.width;
-  if (std::min({shape.batch, shape.channels, shape.height, shape.width, steps - 1 - shape.skip_last}) < 1) {
-    throw std::invalid_argument("this sweep passes no message");
-  }
-  select(device);
-  switch (type) {
-    case Type::float16:
-      return std::make_unique<PlannedSweep<Float16>>(device, shape);
-    case Type::bfloat16:
-      return std::make_unique<PlannedSweep<BFloat16>>(device, shape);
-    case Type::tf32:
-      return std::make_unique<PlannedSweep<Tf32>>(device, shape);
-    case Type::float32:
-      return std::make_unique<PlannedSweep<Float32>>(device, shape);
-    default:
-      throw std::invalid_argument("no sweep for this type");
-  }
+std::unique_ptr<Pass> plan_pass(const Device& device, Type type, const Geometry& shape, bool adjoint, bool hoisted) {
+  return make_plan<Pass, PlannedPass>(device, type, shape, adjoint, hoisted);
 }
 
 }  // namespace btr

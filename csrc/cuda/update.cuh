@@ -1,97 +1,137 @@
-// What a sweep does with a finished product. One thread handles eight channels, or one byte of the mask.
+// What a pass does with a finished product. One thread handles a run of 2, 4 or 8 channels of a pixel.
 #pragma once
 
+#include <cstring>
+
+#include "handoff.cuh"
 #include "walk.cuh"
 
 namespace btr {
 
-template <class T>
-struct alignas(16) Group {
-  T values[kChannelGroup];
+#define FOR_EACH_CHANNEL(i) _Pragma("unroll") for (int i = 0; i < kRun; ++i)
+
+template <int kRun>
+struct alignas(kRun < 4 ? 8 : 16) Floats {
+  float values[kRun];
+
+  __device__ __forceinline__ void operator+=(const Floats& other) { FOR_EACH_CHANNEL(i) values[i] += other.values[i]; }
 };
 
-// Warps or blocks that split the depth of a product leave partial sums, which are added in a fixed order.
-template <class Int>
-__device__ __forceinline__ Group<float> total(const float* partial, int splits, Int stride) {
-  Group<float> sum = {};
-#pragma unroll 4
-  for (int split = 0; split < splits; ++split) {
-    const Group<float> part = *reinterpret_cast<const Group<float>*>(partial + split * stride);
-#pragma unroll
-    for (int i = 0; i < kChannelGroup; ++i) sum.values[i] += part.values[i];
+// A run as it lies in memory. Held as values, it would be unpacked at once, which waits for its load.
+template <class T, int kRun>
+struct alignas(kRun * sizeof(T) < 16 ? kRun * sizeof(T) : 16) Stored {
+  unsigned words[kRun * sizeof(T) / sizeof(unsigned)];
+
+  static __device__ __forceinline__ Stored rounded(const Floats<kRun>& floats) {
+    T values[kRun];
+    FOR_EACH_CHANNEL(i) values[i] = T(floats.values[i]);
+    Stored stored;
+    memcpy(stored.words, values, sizeof values);
+    return stored;
   }
-  return sum;
-}
 
-// With z = product + addend:
-enum class Role {
-  linear,   // output = z
-  forward,  // output = input + relu(z), and the mask is written
-  adjoint,  // output = z, and masked = mask ? z : 0
+  __device__ __forceinline__ Floats<kRun> widened() const {
+    T values[kRun];
+    memcpy(static_cast<void*>(values), words, sizeof values);
+    Floats<kRun> floats;
+    FOR_EACH_CHANNEL(i) floats.values[i] = float(values[i]);
+    return floats;
+  }
 };
 
-template <class T>
-struct Update {
-  Role role;
-  const T* addend;
-  int addend_pitch;  // 0 for a bias
-  T* output;
-  unsigned char* mask = nullptr;
-  const T* input = nullptr;
-  T* masked = nullptr;
-  int updated_end = 0;  // the forward pass leaves step 0, and the steps from this one, as they were
+enum class Role { forward, adjoint, hoisted };  // the three rows of the table in api.h
 
-  struct Operands {
-    Group<T> addend, input;
-    unsigned bits;
-  };
+template <class T>
+struct Maps {
+  Role role;
+  const T *input, *addend;
+  bool addend_is_bias;
+  T *output, *masked;
+  unsigned char* mask;
+  int updated_end;  // the forward pass leaves step 0, and the steps from this one, as they were
+
+  // The map that is handed from step to step, if any.
+  __host__ __device__ T* state() const { return role == Role::forward ? output : masked; }
+};
+
+// One run of channels at one position, from step to step.
+template <class T, int kRun>
+class Update {
+  using Run = Stored<T, kRun>;
+  const Walk& walk;
+  const Maps<T>& maps;
+  int channel;
+  unsigned in_map, in_mask;  // in runs, and in bytes
+  Run addend = {}, input = {};
+
+  __device__ __forceinline__ Run* run_of(const T* map) const {
+    return reinterpret_cast<Run*>(const_cast<T*>(map)) + in_map;
+  }
+
+ public:
+  unsigned bits = 0;  // of the mask's byte: fetched by the adjoint, and this run's share of it after `finish`
+
+  __device__ __forceinline__ Update(const Walk& walk, const Maps<T>& maps, int channel)
+      : walk(walk), maps(maps), channel(channel) {}
+
+  __device__ __forceinline__ void move_to(unsigned pixel) {
+    in_map = unsigned(channel) / kRun;
+    in_mask = unsigned(channel) / kChannelGroup;
+    move_by(pixel);
+  }
+
+  __device__ __forceinline__ void move_by(unsigned pixels) {
+    in_map += pixels * (unsigned(walk.pitch) / kRun);
+    in_mask += pixels * (unsigned(walk.depth) / kChannelGroup);
+  }
+
+  __device__ __forceinline__ Run state() const { return *run_of(maps.state()); }
 
   // Apart from `finish`, so that the loads can be under way while the product is computed.
-  __device__ __forceinline__ Operands fetch(const Walk& walk, Place at, int channel) const {
-    Operands operands = {};
-    if (channel >= walk.pitch) return operands;
-    const int64_t pixel = walk.pixel(at);
-    operands.addend = *reinterpret_cast<const Group<T>*>(addend + pixel * addend_pitch + channel);
-    if (role == Role::forward) {
-      operands.input = *reinterpret_cast<const Group<T>*>(input + pixel * walk.pitch + channel);
-    }
-    if (role == Role::adjoint) operands.bits = mask[(pixel * walk.depth + channel) / kChannelGroup];
-    return operands;
+  __device__ __forceinline__ void fetch() {
+    addend = reinterpret_cast<const Run*>(maps.addend)[maps.addend_is_bias ? unsigned(channel) / kRun : in_map];
+    if (maps.role == Role::forward) input = *run_of(maps.input);
+    if (maps.role == Role::adjoint) bits = maps.mask[in_mask];
   }
 
-  __device__ __forceinline__ void finish(const Walk& walk, Place at, int channel, const Operands& operands,
-                                         const Group<float>& product) const {
-    const bool updated = at.step >= 1 && at.step < updated_end;
-    Group<T> result, kept;
-    unsigned bits = 0;
-#pragma unroll
-    for (int i = 0; i < kChannelGroup; ++i) {
-      const float z = product.values[i] + float(operands.addend.values[i]);
-      // NaN passes, but not in padding, where an infinite input times a zero weight makes one.
-      const bool passes = updated && !(z <= 0) && channel + i < walk.channels;
-      bits |= unsigned(passes) << i;
-      result.values[i] = T(role == Role::forward ? float(operands.input.values[i]) + (passes ? z : 0.0f) : z);
-      kept.values[i] = T(operands.bits >> i & 1 ? z : 0.0f);
+  // Returns what later steps read, which it writes first, since other blocks are waiting for it.
+  __device__ __forceinline__ Run finish(int step, const Floats<kRun>& product) {
+    const unsigned first_bit = kRun == kChannelGroup ? 0 : unsigned(channel) % kChannelGroup;
+    Floats<kRun> z = addend.widened();
+    z += product;
+    Run result = {};
+    if (maps.role == Role::forward) {
+      // A NaN passes, but not in padding, where an infinite input times a zero weight makes one.
+      const int open = step >= 1 && step < maps.updated_end ? walk.channels - channel : 0;
+      bool passes[kRun];
+      Floats<kRun> y = input.widened();
+      FOR_EACH_CHANNEL(i) passes[i] = !(z.values[i] <= 0) & (i < open);
+      FOR_EACH_CHANNEL(i) z.values[i] = passes[i] ? z.values[i] : 0.0f;
+      y += z;
+      result = Run::rounded(y);
+      publish(run_of(maps.output)->words, result.words);
+      bits = 0;
+      FOR_EACH_CHANNEL(i) bits |= passes[i] ? 1u << i : 0;
+      bits <<= first_bit;
+      return result;
     }
-    const int64_t pixel = walk.pixel(at);
-    if (role == Role::forward) mask[(pixel * walk.depth + channel) / kChannelGroup] = bits;
-    if (channel >= walk.pitch) return;
-    *reinterpret_cast<Group<T>*>(output + pixel * walk.pitch + channel) = result;
-    if (role == Role::adjoint) *reinterpret_cast<Group<T>*>(masked + pixel * walk.pitch + channel) = kept;
+    if (maps.role == Role::adjoint) {
+      Floats<kRun> passed;
+      FOR_EACH_CHANNEL(i) passed.values[i] = bits >> first_bit & 1u << i ? z.values[i] : 0.0f;
+      result = Run::rounded(passed);
+      publish(run_of(maps.masked)->words, result.words);
+    }
+    *run_of(maps.output) = Run::rounded(z);
+    return result;
+  }
+
+  // Once `bits` holds the whole byte. A pixel's mask has whole 16-bit words.
+  __device__ __forceinline__ void store_mask() const {
+    if (unsigned(channel) % kChannelGroup == 0) maps.mask[in_mask] = bits;
+    if (channel + kChannelGroup == walk.pitch && walk.pitch < walk.depth) maps.mask[in_mask + 1] = 0;
   }
 };
 
-// A sum over taps of `source`, and what becomes of it.
-template <class T>
-struct Product {
-  Walk walk;
-  const T* source;
-  const T* weights;  // [walk.depth written][walk.taps][walk.depth read]
-  Update<T> update;
-
-  __device__ __forceinline__ const uint4* weight_vector(int written, int k) const {
-    return reinterpret_cast<const uint4*>(weights + int64_t(written) * (walk.tap_count * walk.depth) + k);
-  }
-};
+#undef FOR_EACH_CHANNEL
 
 }  // namespace btr

@@ -63,9 +63,9 @@ LOAD_FROM_SHARED(b, col)
 #undef LOAD_FROM_SHARED
 #endif
 
-// Both tiles hold kDown × kAcross fragments of sums[m][n] += Σ a[m][k] · b[n][k], for k < P::kDepth.
-// With kDepthOuter the operands are stored as a[k][m] and b[k][n].
-// Pointers must be multiples of 32 bytes, and pitches of 16.
+// Both tiles hold kDown × kAcross fragments of sums[m][n] += Σ a[m][k] · b[n][k], for k < P::kDepth. `a(i)` points at
+// the left operand's fragment i. With kDepthOuter the operands are stored as a[k][m] and b[k][n].
+// Pointers and pitches must be multiples of 32 bytes.
 
 template <class P, int kDown, int kAcross, bool kDepthOuter>
 class TensorTile {
@@ -77,8 +77,7 @@ class TensorTile {
   wmma::fragment<wmma::accumulator, kFragment, kFragment, P::kDepth, float> sums[kDown][kAcross];
 
   template <class Fragment>
-  static __device__ __forceinline__ void load(Fragment& fragment, const T* operand, int index, int pitch) {
-    load_fragment(fragment, operand + index * kFragment * (kDepthOuter ? 1 : pitch), pitch);
+  static __device__ __forceinline__ void round_to_operand([[maybe_unused]] Fragment& fragment) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
@@ -88,21 +87,40 @@ class TensorTile {
   }
 
  public:
+  using Left = Operand<wmma::matrix_a, !kDepthOuter>;
+  using Right = Operand<wmma::matrix_b, kDepthOuter>;
+
+  template <class Fragment>
+  static __device__ __forceinline__ void load(Fragment& fragment, const T* shared, int pitch) {
+    load_fragment(fragment, shared, pitch);
+    round_to_operand(fragment);
+  }
+
+  static __device__ __forceinline__ void load_from_global(Right& fragment, const T* global, int pitch) {
+    wmma::load_matrix_sync(fragment, global, pitch);
+    round_to_operand(fragment);
+  }
+
   __device__ __forceinline__ TensorTile() {
 #pragma unroll
     for (int i = 0; i < kDown * kAcross; ++i) wmma::fill_fragment(sums[i / kAcross][i % kAcross], 0.0f);
   }
 
-  __device__ __forceinline__ void add(const T* a, int a_pitch, const T* b, int b_pitch) {
-    Operand<wmma::matrix_b, kDepthOuter> right[kAcross];
+  __device__ __forceinline__ void add(int m, const Left& left, const Right& right, int n = 0) {
+    wmma::mma_sync(sums[m][n], left, right, sums[m][n]);
+  }
+
+  template <class Fragments>
+  __device__ __forceinline__ void add(Fragments a, int a_pitch, const T* b, int b_pitch) {
+    Right right[kAcross];
 #pragma unroll
-    for (int n = 0; n < kAcross; ++n) load(right[n], b, n, b_pitch);
+    for (int n = 0; n < kAcross; ++n) load(right[n], b + n * kFragment * (kDepthOuter ? 1 : b_pitch), b_pitch);
 #pragma unroll
     for (int m = 0; m < kDown; ++m) {
-      Operand<wmma::matrix_a, !kDepthOuter> left;
-      load(left, a, m, a_pitch);
+      Left left;
+      load(left, a(m), a_pitch);
 #pragma unroll
-      for (int n = 0; n < kAcross; ++n) wmma::mma_sync(sums[m][n], left, right[n], sums[m][n]);
+      for (int n = 0; n < kAcross; ++n) add(m, left, right[n], n);
     }
   }
 
@@ -140,7 +158,11 @@ class ScalarTile {
   }
 
  public:
-  __device__ __forceinline__ void add(const T* a, int a_pitch, const T* b, int b_pitch) {
+  struct Right {};  // Operands are never held in registers.
+
+  template <class Fragments>
+  __device__ __forceinline__ void add(Fragments a, int a_pitch, const T* b, int b_pitch) {
+    constexpr int kFragmentRows = kFragment / kLaneRows;
 #pragma unroll 1  // Unrolled, it trebles the build's time and size.
     for (int k = 0; k < P::kDepth; k += kRun) {
       Run right[kColumns];
@@ -148,7 +170,7 @@ class ScalarTile {
       for (int n = 0; n < kColumns; ++n) right[n] = load(b, column(n), k, b_pitch);
 #pragma unroll
       for (int m = 0; m < kRows; ++m) {
-        const Run left = load(a, row(m), k, a_pitch);
+        const Run left = load(a(m / kFragmentRows), row(m % kFragmentRows), k, a_pitch);
 #pragma unroll
         for (int i = 0; i < kRun * kColumns; ++i) {
           const int n = i % kColumns, along = i / kColumns;

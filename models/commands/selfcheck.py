@@ -1,62 +1,11 @@
 """`btrkernels selfcheck`."""
 
-from collections.abc import Iterator
-
-import torch
 import typer
-
-from ... import backends
-from ...backends import auto, parity
-
-OPS = ("sweep", "loss")
-
-
-def _devices() -> Iterator[tuple[torch.device, str]]:
-    yield torch.device("cpu"), torch.backends.cpu.get_cpu_capability()
-    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        major, minor = torch.cuda.get_device_capability(index)
-        yield (
-            torch.device("cuda", index),
-            f"{torch.cuda.get_device_name(index)}, compute capability {major}.{minor}",
-        )
-
-
-def _check(name: str, device: torch.device) -> bool:
-    """Print the back end's lines. True unless a kernel is wrong."""
-    reason = backends.refusal(name, parity.workload("loss", device, torch.float32))
-    backend = backends.load(name)
-    if reason or isinstance(backend, str):
-        print(f"  {name:7} unavailable: {reason}")
-        return True
-    passed = True
-    for dtype in parity.TOLERANCES:
-        for op in OPS:
-            work = parity.workload(op, device, dtype)
-            if backend.refusal(work):
-                continue
-            for tf32 in (False, True) if parity.uses_tf32(work) else (False,):
-                with torch.backends.cudnn.flags(enabled=True, allow_tf32=tf32):
-                    result = parity.measure(backend, work)
-                passed &= result.passed
-                precision = "TF32 on" if tf32 else str(dtype).removeprefix("torch.")
-                print(f"  {name:7} {precision:9} {op:6} {'ok' if result.passed else 'MISMATCH'}: {result}")
-    return passed
 
 
 def selfcheck() -> None:
     """Compare each back end on this machine with the oracle, or say why it is unavailable."""
-    extension = backends.load("cuda")
-    print(f"torch {torch.__version__} (CUDA {torch.version.cuda or 'none'})")
-    print(f"CUDA extension: {extension}")
-    passed = True
-    for device, description in _devices():
-        print(f"\n{device} ({description})")
-        for name in backends.MODULES:
-            passed &= _check(name, device)
-        choices = (f"{auto.choose(parity.workload(op, device, torch.float16))} for the {op}" for op in OPS)
-        print(f"  auto    takes {' and '.join(choices)}, at this size in float16")
-    if not torch.cuda.is_available():
-        print("\nno GPU: torch finds no device, or no driver as new as its CUDA")
-    print(f"\n{auto.RULE}")
-    if not passed:
+    from ...backends.selfcheck import report
+
+    if not report():
         raise typer.Exit(1)

@@ -11,24 +11,37 @@ from btrkernels.backends.parity import SweepCase
 class Case(NamedTuple):
     sweep: SweepCase
     limits: dict  # of the card
-    plan: dict  # what that gives on the emulated card
+    plan: dict  # what that gives on the emulated card, in float16
 
 
-NO_ROOM = {"shared_bytes": 0}  # for resident weights
+def tiling(groups, fragments, **limits):
+    return {"groups": groups, "fragments": fragments, **limits}
+
+
+STEPPED = {"cooperative": False}
 CASES = {
-    "team": Case(SweepCase((1, 40, 4, 37), "down", "line", 5), {}, {"resident": 1, "team": 6}),
-    "x-wrapped": Case(SweepCase((2, 35, 7, 6), "left", "x", 17, wrap=True), {}, {"images_at_once": 2}),
+    "line": Case(SweepCase((1, 40, 4, 27), "down", "line", 9), tiling(1, 1), {"unrolled": 1, "blocks": 3}),
+    "line-in-turns": Case(
+        SweepCase((3, 32, 3, 30), "up", "line", 9), tiling(2, 3), {"unrolled": 1, "images": 2, "blocks": 4}
+    ),
+    "x-wrapped": Case(
+        SweepCase((2, 35, 7, 7), "left", "x", 17, wrap=True), tiling(2, 2), {"unrolled": 1, "lags": 5}
+    ),
+    "x-on-short-circles": Case(SweepCase((2, 8, 7, 3), "down", "x", 17, wrap=True), {}, {"unrolled": 0}),
     "waves": Case(
-        SweepCase((5, 24, 3, 9), "up", "line", 3, skip_last=True), {"multiprocessors": 2}, {"waves": 3}
+        SweepCase((5, 24, 4, 9), "up", "x", 9, skip_last=True),
+        tiling(2, 1, multiprocessors=2),
+        {"unrolled": 0, "waves": 3},
     ),
     "long-slices": Case(
-        SweepCase((1, 8, 300, 3), "right", "x", 5), {"multiprocessors": 2}, {"warp_fragments": 2, "team": 2}
+        SweepCase((1, 8, 200, 3), "right", "line", 5), tiling(1, 3), {"rows": 96, "blocks": 3}
     ),
-    "tiled-team": Case(SweepCase((1, 64, 3, 10), "down", "x", 17), NO_ROOM, {"resident": 0, "tiles": 1}),
-    "tiled-teams": Case(SweepCase((3, 64, 2, 55), "down", "line", 9), NO_ROOM, {"team": 2, "tiles": 2}),
-    "tiled-alone": Case(
-        SweepCase((2, 136, 3, 85), "up", "line", 1), {"cooperative": False}, {"team": 1, "tiles": 4}
+    "weights-in-shared-memory": Case(
+        SweepCase((2, 96, 7, 5), "down", "x", 17), tiling(2, 3), {"unrolled": 1, "splits": 4}
     ),
+    "stepped-line": Case(SweepCase((3, 20, 3, 55), "down", "line", 9), STEPPED, {"resident": 0}),
+    "stepped-x": Case(SweepCase((2, 16, 3, 7), "left", "x", 17, wrap=True), STEPPED, {"resident": 0}),
+    "stepped-for-its-lags": Case(SweepCase((1, 8, 8, 9), "up", "x", 21), {}, {"resident": 0}),
 }
 
 

@@ -19,7 +19,7 @@ def _with_this_environments_cmake_and_ninja():
 
 @pytest.fixture(autouse=True)
 def _without_tf32():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         yield
 
 
@@ -27,7 +27,7 @@ def _without_tf32():
 def gpu_backend():
     backend = backends.load("cuda")
     if isinstance(backend, str):
-        pytest.skip(backend)
+        pytest.fail(backend)
     return backend
 
 

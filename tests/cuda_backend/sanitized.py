@@ -13,10 +13,9 @@ from tests.cuda_backend import emulator
 from tests.cuda_backend.cases import CASES, measure
 
 CASE_FOR_FILE = {
-    "resident.cuh": "x-wrapped",
-    "barrier.cuh": "team",
+    "resident.cuh": "line-in-turns",
+    "handoff.cuh": "line-in-turns",
     "pipeline.cuh": "waves",
-    "tiled.cuh": "x-wrapped",
 }
 
 
@@ -37,7 +36,7 @@ def main(module, *lines):
         torch.backends.cudnn.allow_tf32 = False
         for case in (*CASES.values(), None):
             check(kernels, case, torch.float16)
-        for name in ("x-wrapped", "tiled-team"):  # four-byte values tile shared memory differently
+        for name in ("x-wrapped", "line", "stepped-x"):  # four-byte values tile shared memory differently
             check(kernels, CASES[name], torch.float32)
 
 

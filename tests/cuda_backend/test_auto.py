@@ -5,6 +5,8 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.utils.checkpoint import checkpoint
 from typer.testing import CliRunner
 
@@ -13,12 +15,12 @@ from btrkernels import backends, reference
 from btrkernels.backends import auto, cuda, parity, probe
 from btrkernels.backends.base import Backend, Workload
 from btrkernels.backends.portable import Portable
+from btrkernels.backends.variants import SweepVariants
 from btrkernels.models.cli import app
 from btrkernels.stencil import make_stencil
 from tests.cuda_backend import emulator
 from tests.ops.parity import assert_close, oracle_sweep, run_sweep, sweep_case
 
-GPU = torch.device("cuda", 0)
 OLD_DRIVER = "CUDA driver version is insufficient for CUDA runtime version"
 
 
@@ -68,27 +70,79 @@ def cpu_as_gpu(monkeypatch):
     monkeypatch.setattr(probe, "_verdicts", {})
     monkeypatch.setattr(probe, "_capturing", lambda device: False)
     monkeypatch.setattr(probe, "_allowed_to_sync", nullcontext)
+    monkeypatch.setattr(probe, "_synchronize", lambda device: None)
 
 
-def sweep_work(shape, direction="down"):
-    return Workload("sweep", GPU, torch.float16, shape, make_stencil(direction, "line", 9, False, False))
+@pytest.mark.parametrize(("device", "want"), [("cuda", ("cuda", "triton")), ("cpu", ("cpu",)), ("mps", ())])
+def test_the_rule(device, want):
+    assert auto.ranking(Workload("loss", torch.device(device), torch.float16, (1, 1, 1))) == want
 
 
-@pytest.mark.parametrize(
-    ("generation", "work", "want"),
-    [
-        (7, sweep_work((64, 2048, 44, 75)), ("cuda",)),
-        (8, sweep_work((64, 2048, 44, 75)), ("cuda", "triton")),
-        (9, sweep_work((8, 128, 36, 100)), ("cuda", "triton")),
-        (9, sweep_work((16, 2048, 44, 75)), ("triton", "cuda")),
-        (9, sweep_work((16, 2048, 44, 75), "left"), ("cuda", "triton")),
-        (9, Workload("loss", GPU, torch.float16, (64, 2048, 3300)), ("cuda", "triton")),
-        (9, Workload("loss", torch.device("mps"), torch.float16, (1, 1, 1)), ()),
-    ],
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_falling_back_gives_one_warning_with_the_cause_and_the_cure(cpu_as_gpu, dtype, recwarn):
+    auto._warn_once.cache_clear()
+    with emulator.installed(cuda.NOT_BUILT):
+        for width in (5, 6):
+            case = sweep_case((1, 4, 3, width), 3)
+            assert_close(run_sweep(btrkernels.sweep, case, "up", dtype=dtype), oracle_sweep(case, "up"))
+    assert [cuda.NOT_BUILT in str(each.message) for each in recwarn] == [True] * (dtype != torch.float64)
+
+
+def test_the_probe_checks_the_variant_that_the_call_runs(cpu_as_gpu, monkeypatch):
+    """A fault in the tiling of large batches alone is found when the first of them comes."""
+    backend, stencil = emulator.backend(), make_stencil("down", "line", 9, False, False)
+    small, large = (sweep_case((batch, 16, 3, 30), 9) for batch in (1, 16))
+    faulty = backend.plan(large[0], stencil)["groups"]
+    assert backend.plan(small[0], stencil)["groups"] != faulty
+    right = backend.sweep
+
+    def sweep(x, *others):
+        y, mask = right(x, *others)
+        y[-1] *= 1.01 if backend.plan(x, stencil)["groups"] == faulty else 1
+        return y, mask
+
+    monkeypatch.setattr(backend, "sweep", sweep)
+    with emulator.installed(backend):
+        assert_close(run_sweep(btrkernels.sweep, small, "down"), oracle_sweep(small, "down"))
+        assert list(probe._verdicts.values()) == [True]
+        with pytest.warns(RuntimeWarning, match="failed its parity check"):
+            assert_close(run_sweep(btrkernels.sweep, large, "down"), oracle_sweep(large, "down"))
+
+
+class Rounding(Portable, SweepVariants):
+    """Right, with a variant for each shape, so that no check is made smaller than its call."""
+
+    def variant(self, work):
+        return work.shape
+
+    def specimen(self, work):
+        return self, work
+
+    specimens = None
+
+
+@given(
+    st.tuples(st.integers(1, 3) | st.just(3000), st.integers(1, 12), st.integers(2, 4), st.integers(1, 4)),
+    st.sampled_from([("line", 1), ("line", 9), ("x", 5), ("x", 17)]),
+    st.booleans(),
+    st.sampled_from([torch.float16, torch.bfloat16, torch.float32]),
 )
-def test_the_rule(monkeypatch, generation, work, want):
-    monkeypatch.setattr(auto, "_generation", lambda device: generation)
-    assert auto.ranking(work) == want
+def test_a_right_kernel_passes_at_any_size(shape, kernel, wrap, dtype):
+    work = Workload("sweep", torch.device("cpu"), dtype, shape, make_stencil("up", *kernel, wrap, False))
+    result = parity.measure_variant(emulator.backend() if shape[0] > 3 else Rounding(), work)
+    assert result.passed, result
+
+
+def test_a_crash_that_spoils_the_device_is_an_error(cpu_as_gpu, monkeypatch):
+    spy = Spy(FAULTS["crash"])
+
+    def synchronize(device):
+        if spy.calls:
+            raise RuntimeError("an illegal memory access was encountered")
+
+    monkeypatch.setattr(probe, "_synchronize", synchronize)
+    with emulator.installed(spy), pytest.raises(RuntimeError, match=r"crashed cpu.*use_backend\('torch'\)"):
+        run_sweep(btrkernels.sweep, sweep_case((1, 4, 3, 5), 3), "up")
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -158,16 +212,15 @@ def selfcheck(monkeypatch, stand_in):
         return CliRunner().invoke(app, ["selfcheck"])
 
 
-def test_a_v100_gets_its_own_kernels(monkeypatch, request):
-    monkeypatch.setattr(auto, "_generation", lambda device: 7)
-    assert auto.ranking(sweep_work((8, 128, 36, 100))) == ("cuda",)
-    request.getfixturevalue("cpu_as_gpu")
+def test_a_v100_gets_its_own_kernels(cpu_as_gpu, monkeypatch):
+    monkeypatch.setattr(parity, "TOLERANCES", {torch.float16: parity.TOLERANCES[torch.float16]})
     result = selfcheck(monkeypatch, emulator.backend(70))
     assert result.exit_code == 0
     assert "takes cuda for the sweep and cuda for the loss" in result.output
-    assert "below compute capability 8.0: cuda, torch (Triton has no tensor-core code there)" in result.output
+    assert "on cuda: cuda, triton, torch" in result.output
 
 
+@pytest.mark.filterwarnings("ignore:btrkernels is running plain")
 @pytest.mark.parametrize("reason", [OLD_DRIVER, cuda.NOT_BUILT])
 def test_without_the_extension_torch_is_chosen_and_selfcheck_says_why(cpu_as_gpu, monkeypatch, reason):
     stand_in = emulator.backend(70)

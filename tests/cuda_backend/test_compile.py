@@ -17,7 +17,7 @@ from tests.cuda_backend import emulator
 ROOT = Path(__file__).parents[2]
 TOOLKIT = ROOT / ".cache" / "cuda12" / "bin"
 ARCHITECTURES = (70, 75, 80, 90)
-PRODUCTS = ("resident_sweep", "tiled_product", "gradient_parts")
+PRODUCTS = ("resident_pass", "gradient_parts")
 
 needs_toolkit = pytest.mark.skipif(
     not (TOOLKIT.exists() or os.environ.get("CI")), reason="needs CUDA 12: run .ci/install-cuda"
@@ -64,11 +64,10 @@ def test_machine_code(module, arch):
         if match := re.search(rf"\d({'|'.join(PRODUCTS)})INS_\d+(\w+?\d\d)E", name):
             products += 1
             assert ("HMMA" in code) == (arch >= first_with_tensor_cores[match[2]]), name
-            if match[1] != "gradient_parts":  # they read what other blocks of the launch wrote
-                assert not re.search(r"LDG\S*CONSTANT", code), f"{name} loads through the read-only cache"
-            if match[1] == "resident_sweep":  # it reads other blocks' slices past L1
+            if match[1] == "resident_pass":  # it hands slices over past L1, with no fence
                 assert re.search(r"LDG\S*128\S*STRONG\.GPU", code), name
-    assert products == 16
+                assert re.search(r"STG\S*STRONG\.GPU", code) and "MEMBAR" not in code, name
+    assert products == 4 * (6 + 1)
 
 
 @needs_toolkit

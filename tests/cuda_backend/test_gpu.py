@@ -6,7 +6,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import btrkernels
 from btrkernels import reference
-from btrkernels.backends import probe
+from btrkernels.backends import auto, probe
 from tests.ops.parity import FLOAT32_TOLERANCE, error, run_sweep, sweep_case
 
 pytestmark = pytest.mark.gpu
@@ -44,7 +44,7 @@ def test_launches_do_not_grow_with_the_map():
             torch.autograd.grad(layer(x), leaves, x)
             torch.cuda.synchronize()
         kernels = [event.name for event in trace.events() if event.device_type.name == "CUDA"]
-        assert sum("resident_sweep" in name for name in kernels) == 8
+        assert sum("resident_pass" in name for name in kernels) == 8
         counts.append(len(kernels))
     assert counts == counts[:1] * 3
 
@@ -78,6 +78,7 @@ def test_it_runs_on_the_callers_stream():
 @pytest.mark.parametrize("name", ["cuda", "auto"])
 def test_it_never_syncs_and_the_probe_is_not_blamed_for_doing_so(name, monkeypatch):
     monkeypatch.setattr(probe, "_verdicts", {})
+    monkeypatch.setattr(auto, "_choices", {})
     step, x = training_step()
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -85,7 +86,7 @@ def test_it_never_syncs_and_the_probe_is_not_blamed_for_doing_so(name, monkeypat
             step(x)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert list(probe._verdicts.values()) == [True, True] * (name == "auto")
+    assert list(probe._verdicts.values()) == [True] * 3 * (name == "auto")  # the line, the X and the loss
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

@@ -1,6 +1,7 @@
 """The card, the stream and launches."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -10,9 +11,11 @@ from ...loss_checks import LABEL_TYPES
 from ...torch_internals import raw_cuda_stream
 from ..base import Backend, Workload
 
+_ALREADY_THERE = nullcontext()
+
 
 class Runtime(Backend):
-    """`limits` overrides `multiprocessors`, `shared_bytes` or `cooperative`, to plan for a lesser card."""
+    """`limits` overrides fields of the kernels' `Device`, to plan for a lesser card or pin a tiling."""
 
     device_type = "cuda"
 
@@ -21,9 +24,9 @@ class Runtime(Backend):
         self._types = {dtype: getattr(kernels.Type, str(dtype).partition(".")[2]) for dtype in LABEL_TYPES}
         self.card = cache(self._open)
 
-    # The kernels' own CUDA runtime switches the thread's device, and this switches it back.
-    def _on(self, device: torch.device) -> Any:
-        return torch.cuda.device(device.index or 0)
+    def _on(self, device: torch.device) -> AbstractContextManager[object]:
+        index = device.index or 0
+        return _ALREADY_THERE if index == torch.cuda.current_device() else torch.cuda.device(index)
 
     def _stream(self, device: torch.device) -> int:
         return raw_cuda_stream(device.index)

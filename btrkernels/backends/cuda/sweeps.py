@@ -1,24 +1,37 @@
 """Sweeps on the CUDA kernels."""
 
+from collections.abc import Hashable, Iterator
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...stencil import Stencil
-from ..base import Workload, empty_map, empty_mask
+from ...stencil import Stencil, make_stencil
+from .. import products
+from ..base import Backend, Workload, empty_map
 from ..tf32 import tf32_allowed
+from ..variants import Specimen, SweepVariants
+from .plans import WIDE_CHANNELS, Pass, Plan
 from .runtime import Runtime
 
 VECTOR_BYTES = 16
 
 
-def _cropped(padded: Tensor, like: Tensor) -> Tensor:
-    return padded if padded.shape == like.shape else empty_map(like).copy_(padded[:, : like.shape[1]])
+def _padded(x: Tensor, plan: Plan) -> Tensor:
+    if not (plan.pads or x.data_ptr() % VECTOR_BYTES):
+        return x
+    padded = plan.empty_map(x).zero_()
+    padded[:, : x.shape[1]] = x
+    return padded
 
 
-class CudaSweeps(Runtime):
+def _cropped(padded: Tensor, like: Tensor, plan: Plan) -> Tensor:
+    return empty_map(like).copy_(padded[:, : like.shape[1]]) if plan.pads else padded
+
+
+class CudaSweeps(Runtime, SweepVariants):
     def __init__(self, kernels: Any, **limits: int) -> None:
         super().__init__(kernels, **limits)
         self._planned = lru_cache(maxsize=1024)(self._make_plan)
@@ -30,62 +43,147 @@ class CudaSweeps(Runtime):
             batch, channels, height, width = work.shape
             for what, count, most in (
                 ("taps", len(work.stencil.taps), self.kernels.MAX_TAPS),
+                (
+                    "slices of reach",
+                    max(max(map(abs, tap)) for tap in work.stencil.taps),
+                    self.kernels.MAX_REACH,
+                ),
                 ("channels", channels, self.kernels.MAX_CHANNELS),
                 ("pixels a batch", batch * height * width, self.kernels.MAX_PIXELS),
+                (
+                    "values a batch",
+                    batch * height * width * (channels + -channels % 16),
+                    self.kernels.MAX_VALUES,
+                ),
             ):
                 if count > most:
                     return f"it takes at most {most} {what}, got {count}"
         return None
 
+    # ---- Plans
+
     def _make_plan(
         self, device: torch.device, dtype: torch.dtype, tf32: bool, shape: tuple[int, ...], stencil: Stencil
-    ) -> Any:
+    ) -> Plan:
         card = self.card(device)
         precision = self.kernels.Type.tf32 if tf32 and card.code_arch >= 80 else self._types[dtype]
-        flags = stencil.axis == 2, stencil.reverse, stencil.wrap, stencil.skip_last
         with self._on(device):
-            return self.kernels.Sweep(card, precision, self.kernels.Geometry(*shape, *flags, stencil.taps))
+            return Plan(self.kernels, card, precision, shape, stencil)
 
-    def _plan(self, x: Tensor, stencil: Stencil) -> Any:
-        return self._planned(x.device, x.dtype, x.dtype == torch.float32 and tf32_allowed(), x.shape, stencil)
+    def _plan(self, x: Tensor | Workload, stencil: Stencil) -> Plan:
+        dtype = x.dtype
+        return self._planned(x.device, dtype, dtype is torch.float32 and tf32_allowed(), x.shape, stencil)
 
-    def plan(self, x: Tensor, stencil: Stencil) -> dict[str, int]:
-        """How a sweep of `x` is launched: whether its weights are resident, and its teams of blocks."""
-        return self._plan(x, stencil).describe()
+    def plan(self, x: Tensor | Workload, stencil: Stencil) -> dict[str, int]:
+        """How the recurrence of a sweep of `x` runs: whether it is resident, and if so in which tiling."""
+        return self._plan(x, stencil).causal[0].description
 
-    def _room(self, like: Tensor) -> Tensor:
-        """An empty map whose channels are padded to whole groups."""
-        batch, channels, height, width = like.shape
-        shape = batch, channels + -channels % self.kernels.CHANNEL_GROUP, height, width
-        return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last)
+    def _expect_less(self, device: torch.device) -> None:
+        """Plan for half as many multiprocessors, and in the end for no cooperative launch."""
+        card = self.card(device)
+        card.cooperative = card.multiprocessors > 1
+        card.multiprocessors = max(card.multiprocessors // 2, 1)
+        self._planned.cache_clear()
 
-    def _padded(self, x: Tensor) -> Tensor:
-        if x.shape[1] % self.kernels.CHANNEL_GROUP == 0 and x.data_ptr() % VECTOR_BYTES == 0:
-            return x
-        padded = self._room(x).zero_()
-        padded[:, : x.shape[1]] = x
-        return padded
+    def _limited(self, **limits: int) -> Backend:
+        return type(self)(self.kernels, **self.limits | limits)
 
-    def _run(self, name: str, like: Tensor, stencil: Stencil, *tensors: Tensor | None) -> None:
-        addresses = (0 if tensor is None else tensor.data_ptr() for tensor in tensors)
-        self._launch(getattr(self._plan(like, stencil), name), like.device, *addresses)
+    def variant(self, work: Workload) -> Hashable:
+        assert work.stencil is not None
+        return self._plan(work, work.stencil).variant
+
+    def specimen(self, work: Workload) -> Specimen:
+        assert work.stencil is not None
+        if self._plan(work, work.stencil).resident:
+            return self, work
+        return self._limited(cooperative=False), work._replace(shape=(2, 40, 20, 20))  # the same at any size
+
+    def specimens(self, work: Workload) -> Iterator[Specimen]:
+        unrolled = make_stencil("down", "line", 9, False, False), make_stencil("up", "x", 17, True, False)
+        looped = make_stencil("right", "line", 5, True, True), make_stencil("left", "x", 9, False, False)
+        settings = [
+            {"groups": groups, "fragments": fragments} for groups in (1, 2) for fragments in (1, 2, 3)
+        ]
+        for limits, stencil in product([*settings, {"cooperative": 0}], unrolled + looped):
+            yield self._limited(**limits), work._replace(shape=(3, 64, 20, 20), stencil=stencil)
+        for stencil in unrolled:
+            yield (
+                self._limited(multiprocessors=1),
+                work._replace(shape=(11, 16, 20, 20), stencil=stencil),
+            )  # in waves
+            # With more weights than registers hold, and with cuDNN's products.
+            yield self._limited(groups=2), work._replace(shape=(2, WIDE_CHANNELS + 32, 8, 8), stencil=stencil)
+
+    # ---- Launches
+
+    def _run(self, which: Pass, stencil: Stencil, weight: Tensor, *others: Tensor | None) -> None:
+        """`others` are the rest of csrc/cuda/api.h's operands."""
+        device, packed = weight.device, weight.new_empty(which.packed_values)
+        operands = [weight.data_ptr(), *[0 if tensor is None else tensor.data_ptr() for tensor in others]]
+        with self._on(device):
+            arguments = self._stream(device), packed.data_ptr(), operands
+            if which.resident:
+                which.kernel.run(*arguments)
+                return
+            which.kernel.pack(*arguments)
+            assert others[3] is not None
+            batch, slices, length, _ = stencil.by_slice(others[3]).shape
+            depth, taps = which.description["depth"], which.description["taps"]
+            matrix = packed[: depth * taps * depth].view(depth, -1)
+            sums = windows = weight.new_zeros(batch * length, taps * depth)
+            for step in range(slices):
+                if step:
+                    sums = products.times_transposed(windows, matrix)
+                which.kernel.step(*arguments, step, sums.data_ptr(), windows.data_ptr())
 
     def sweep(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil
     ) -> tuple[Tensor, Tensor]:
-        y, mask = self._room(x), empty_mask(x)
-        self._run("forward", x, stencil, self._padded(x), weight, bias, y, mask)
-        return _cropped(y, x), mask
+        plan = self._plan(x, stencil)
+        source, addend = _padded(x, plan), None
+        if plan.hoisted:
+            addend = plan.empty_map(x)
+            self._run(plan.hoisted[0], stencil, weight, bias, source, None, addend, None, None)
+        elif stencil.reads_input:
+            addend = plan.empty_map(x).zero_()
+            unpadded = addend[:, : x.shape[1]]
+            if bias is not None:
+                unpadded.copy_(bias[:, None, None])
+            products.add_hoisted_taps(unpadded, x, weight, stencil, adjoint=False)
+        y, mask = plan.empty_map(x), x.new_empty_strided(*plan.mask_layout, dtype=torch.int16)
+        try:
+            self._run(plan.causal[0], stencil, weight, bias, source, addend, y, None, mask)
+        except self.kernels.LaunchRefused:
+            self._expect_less(x.device)
+            return self.sweep(x, weight, bias, stencil)
+        return _cropped(y, x, plan), mask
 
     def sweep_adjoint(
         self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil
     ) -> tuple[Tensor, Tensor]:
-        dx, dz = self._room(grad), self._room(grad)
-        self._run("adjoint", grad, stencil, self._padded(grad), weight, mask, dx, dz)
-        return _cropped(dx, grad), _cropped(dz, grad)
+        plan = self._plan(grad, stencil)
+        dx, dz = plan.empty_map(grad), plan.empty_map(grad)
+        try:
+            self._run(plan.causal[1], stencil, weight, None, None, _padded(grad, plan), dx, dz, mask)
+        except self.kernels.LaunchRefused:
+            self._expect_less(grad.device)
+            return self.sweep_adjoint(grad, weight, mask, stencil)
+        if plan.hoisted:
+            self._run(plan.hoisted[1], stencil, weight, None, dz, dx, dx, None, None)
+        dx, dz = _cropped(dx, grad, plan), _cropped(dz, grad, plan)
+        if stencil.reads_input and not plan.hoisted:
+            products.add_hoisted_taps(dx, dz, weight, stencil, adjoint=True)
+        return dx, dz
 
     def weight_gradient(self, dz: Tensor, x: Tensor | None, y: Tensor, stencil: Stencil) -> Tensor:
-        dweight = dz.new_empty(dz.shape[1], dz.shape[1], len(stencil.taps))
-        maps = (None if tensor is None else self._padded(tensor) for tensor in (dz, x, y))
-        self._run("weight_gradient", dz, stencil, *maps, dweight)
+        plan = self._plan(dz, stencil)
+        if plan.weight_gradient is None:
+            return products.weight_gradient(dz, x, y, stencil)
+        device, channels = dz.device, dz.shape[1]
+        dweight = dz.new_empty(channels, channels, len(stencil.taps))
+        scratch = dz.new_empty(plan.gradient_bytes, dtype=torch.uint8)
+        dz, x, y = _padded(dz, plan), y if x is None else _padded(x, plan), _padded(y, plan)
+        with self._on(device):
+            addresses = scratch.data_ptr(), dz.data_ptr(), x.data_ptr(), y.data_ptr(), dweight.data_ptr()
+            plan.weight_gradient.run(self._stream(device), *addresses)
         return dweight

@@ -8,9 +8,10 @@ import torch
 
 from ..base import Backend, Workload
 from ..tf32 import tf32_allowed
+from ..variants import SweepVariants
 from .losses import LOSS_SHAPE, loss_errors
 from .operands import Operands
-from .sweeps import SWEEPS, SweepCase, sweep_errors
+from .sweeps import SWEEPS, SweepCase, small_case, sweep_errors
 
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -56,3 +57,19 @@ def measure(backend: Backend, work: Workload, sweeps: Sequence[SweepCase] = SWEE
     except Exception as error:
         return Parity(math.inf, tolerance, f"{type(error).__name__}: {error}".splitlines()[0])
     return Parity(math.nan if any(map(math.isnan, errors)) else max(errors), tolerance)
+
+
+def measure_variant(backend: Backend, work: Workload) -> Parity:
+    """Parity of the very code that `work` would run."""
+    if work.op != "sweep" or not isinstance(backend, SweepVariants):
+        return measure(backend, work)
+    backend, work = backend.specimen(work)
+    return measure(backend, work, [small_case(backend, work)])
+
+
+def measure_every_variant(backend: Backend, work: Workload) -> Parity:
+    """The worst parity among all the code that the back end has for `work`'s op, device and type."""
+    results = [measure(backend, work)]
+    if work.op == "sweep" and isinstance(backend, SweepVariants):
+        results += [measure(by, each, [small_case(by, each)]) for by, each in backend.specimens(work)]
+    return max(results, key=lambda result: (not result.passed, result.error))

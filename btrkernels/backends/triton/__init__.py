@@ -2,9 +2,10 @@
 
 from .launch import TritonSweeps
 from .losses import TritonLosses
+from .variants import TritonVariants
 
 
-class Triton(TritonSweeps, TritonLosses):
+class Triton(TritonSweeps, TritonLosses, TritonVariants):
     pass
 
 

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from bench.gpu_report.build import cmake_command
 from btrkernels import backends
-from btrkernels.backends import cuda
+from btrkernels.backends import auto, cuda
 
 SOURCE = Path(__file__).parent
 BUILD = SOURCE.parents[2] / ".cache" / "emulator"
@@ -62,7 +62,7 @@ def backend(arch=80, **limits):
 def installed(stand_in):
     """Makes `stand_in` the "cuda" back end."""
     try:
-        with mock.patch.object(cuda, "BACKEND", stand_in):
+        with mock.patch.object(cuda, "BACKEND", stand_in), mock.patch.object(auto, "_choices", {}):
             backends.load.cache_clear()
             yield stand_in
     finally:

@@ -1,7 +1,5 @@
-// The weight gradient: one product whose depth is the updated pixels. Blocks split that depth, so that a narrow
-// layer fills the device too, and a second kernel adds their parts in a fixed order.
-#pragma once
-
+// A narrow layer's weight gradient: one small product whose depth is the updated pixels. Blocks split that depth to
+// fill the device, and a second kernel adds their parts in a fixed order.
 #include "pack.cuh"
 #include "pipeline.cuh"
 
@@ -11,18 +9,16 @@ namespace btr {
 template <class P>
 struct GradientShape {
   static constexpr int kSide = 128, kWarpRows = 64, kWarpColumns = 32, kWarpsAcross = kSide / kWarpColumns;
-  static constexpr int kPitch = kSide + 8;
-  static constexpr int kPixels = 2 * P::kDepth;  // in a stage
+  static constexpr int kPitch = kSide + P::kDepth;  // 32 bytes more: WMMA takes no finer skew
+  static constexpr int kPixels = 2 * P::kDepth;     // in a stage
   static constexpr int kBytes = 2 * kPixels * kPitch * sizeof(typename P::Value);
 };
 
 template <class P>
 struct GradientPlan {
-  using T = typename P::Value;
   using Shape = GradientShape<P>;
 
-  GradientPlan(const Walk& walk, int updated_end, const Device& device);
-  void run(const Queue& queue, const T* dz, const T* x, const T* y, T* gradient) const;
+  GradientPlan(const Walk& walk, bool skip_last, const Device& device);
 
   Walk walk;
   Rows pixels;
@@ -89,8 +85,9 @@ class GradientStages : public GradientShape<P> {
     const T* const written = shared_at<T>(buffer) + warp_row;
     const T* const read = shared_at<T>(buffer) + Shape::kPixels * kPitch + warp_column;
 #pragma unroll(P::kOnTensorCores ? Shape::kPixels / P::kDepth : 1)
-    for (int k = 0; k < Shape::kPixels; k += P::kDepth)
-      tile.add(written + k * kPitch, kPitch, read + k * kPitch, kPitch);
+    for (int k = 0; k < Shape::kPixels; k += P::kDepth) {
+      tile.add([&](int m) { return written + k * kPitch + m * kFragment; }, kPitch, read + k * kPitch, kPitch);
+    }
   }
 
   __device__ __forceinline__ void store(float* part) const {
@@ -125,9 +122,9 @@ __global__ __launch_bounds__(kThreads) void add_gradient_parts(const __grid_cons
 }
 
 template <class P>
-GradientPlan<P>::GradientPlan(const Walk& walk, int updated_end, const Device& device)
+GradientPlan<P>::GradientPlan(const Walk& walk, bool skip_last, const Device& device)
     : walk(walk),
-      pixels(walk, 1, updated_end - 1),
+      pixels(walk, 1, walk.steps - 1 - skip_last),
       rows(round_up(walk.depth, Shape::kWarpRows)),
       columns(round_up(walk.tap_count * walk.depth, Shape::kWarpColumns)),
       row_tiles(ceil_div(rows, Shape::kSide)),
@@ -140,10 +137,29 @@ GradientPlan<P>::GradientPlan(const Walk& walk, int updated_end, const Device& d
 }
 
 template <class P>
-void GradientPlan<P>::run(const Queue& queue, const T* dz, const T* x, const T* y, T* gradient) const {
-  const GradientArgs<P> args{*this, dz, x, y, gradient, scratch<float>(queue, part_count * part_size())};
-  launch(gradient_parts<P>, int64_t(part_count) * tiles, shared_bytes, queue, args);
-  launch(add_gradient_parts<P>, int64_t(ChannelPair::blocks(walk)) * walk.tap_count, 0, queue, args);
+class PlannedGradient final : public WeightGradient {
+  using T = typename P::Value;
+  const Device device;
+  const GradientPlan<P> plan;
+
+ public:
+  PlannedGradient(const Device& device, const Geometry& shape)
+      : device(device), plan(Walk(shape, false, Taps::all), shape.skip_last, device) {}
+
+  int64_t scratch_bytes() const override { return plan.part_count * plan.part_size() * sizeof(float); }
+
+  void run(Address stream, Address scratch, Address dz, Address x, Address y, Address dweight) const override {
+    select(device);
+    const auto values = [](Address address) { return reinterpret_cast<T*>(address); };
+    const GradientArgs<P> args{plan,      values(dz),      values(x),
+                               values(y), values(dweight), reinterpret_cast<float*>(scratch)};
+    launch(gradient_parts<P>, int64_t(plan.part_count) * plan.tiles, plan.shared_bytes, {stream}, args);
+    launch(add_gradient_parts<P>, int64_t(ChannelPair::blocks(plan.walk)) * plan.walk.tap_count, 0, {stream}, args);
+  }
+};
+
+std::unique_ptr<WeightGradient> plan_weight_gradient(const Device& device, Type type, const Geometry& shape) {
+  return make_plan<WeightGradient, PlannedGradient>(device, type, shape);
 }
 
 }  // namespace btr
