@@ -27,6 +27,10 @@ def ranking(work: Workload) -> tuple[str, ...]:
     return FAST_BACK_ENDS.get(work.device.type, ())
 
 
+def forget_choices() -> None:
+    _choices.clear()
+
+
 @cache
 def _warn_once(device: torch.device, causes: str) -> None:
     warnings.warn(
@@ -57,6 +61,6 @@ def choose(work: Workload) -> str:
     if refusals and len(refusals) == len(ranking(work)) and work.dtype != torch.float64:
         _warn_once(work.device, "\n".join(refusals))
     if len(_choices) >= CHOICES_KEPT:
-        _choices.clear()
+        forget_choices()
     _choices[key] = choice
     return choice

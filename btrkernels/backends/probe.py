@@ -55,14 +55,16 @@ def _measure(name: str, backend: Backend, work: Workload) -> parity.Parity:
     return result
 
 
+def _key(name: str, backend: Backend, work: Workload) -> tuple[object, ...]:
+    variant = backend.variant(work) if work.stencil and isinstance(backend, SweepVariants) else work.variant
+    return name, work.op, work.device, work.dtype, parity.uses_tf32(work), variant
+
+
 def verdict(name: str, backend: Backend, work: Workload) -> bool | None:
     """Whether the code that `work` would run is right, or None if that cannot be checked yet."""
-    variant = work.variant
-    if work.stencil is not None and isinstance(backend, SweepVariants):
-        if 0 in work.shape or not work.stencil.updated(work.shape[work.stencil.axis]):
-            return True  # No kernel runs.
-        variant = backend.variant(work)
-    key = name, work.op, work.device, work.dtype, parity.uses_tf32(work), variant
+    if work.stencil and (0 in work.shape or not work.stencil.updated(work.shape[work.stencil.axis])):
+        return True  # No kernel runs.
+    key = _key(name, backend, work)
     if key in _verdicts:
         return _verdicts[key]
     if _capturing(work.device):  # Nothing can be read back now, so the check waits for a later call.
@@ -71,6 +73,7 @@ def verdict(name: str, backend: Backend, work: Workload) -> bool | None:
     with _one_at_a_time, ThreadPoolExecutor(1) as thread:
         if key not in _verdicts:
             result = thread.submit(_measure, name, backend, work).result()
+            key = _key(name, backend, work)  # A refused launch may have changed the plan.
             _verdicts[key] = result.passed
             if not result.passed:
                 warnings.warn(

@@ -34,6 +34,8 @@ class _Column:
 
     def __init__(self, x: Tensor, stencil: Stencil, taps: Sequence[int]) -> None:
         self.stencil = stencil
+        # Without tensor cores cuDNN may pick an FFT, which turns a window of zeros into rounding noise.
+        self.joins_taps = not (x.is_cuda and x.dtype == torch.float32)
         self.batch, self.slices, self.length, _ = stencil.by_slice(x).shape
         self.depth = max(abs(stencil.taps[index].lag) for index in taps)
         self.reach = max(abs(stencil.taps[index].shift) for index in taps)
@@ -60,8 +62,8 @@ class _Column:
         remaining = list(taps)
         while remaining:
             start = stop = remaining.pop(0)
-            step = offsets[start + 1] - offsets[start] if start + 1 in remaining else 1
-            while stop + 1 in remaining and offsets[stop + 1] - offsets[stop] == step:
+            step = offsets[start + 1] - offsets[start] if self.joins_taps and start + 1 in remaining else 1
+            while self.joins_taps and stop + 1 in remaining and offsets[stop + 1] - offsets[stop] == step:
                 stop = remaining.pop(0)
             yield _Arm(slice(start, stop + 1), min(offsets[start], offsets[stop]), abs(step), step < 0)
 

@@ -53,6 +53,19 @@ __device__ __forceinline__ void publish(unsigned* to, const unsigned (&words)[kW
   store_relaxed(to, written);
 }
 
+// Hides how a value came about, or the compiler would work it out again at each use to save its register.
+template <class Value>
+__device__ __forceinline__ Value kept(Value value) {
+#ifdef __NVCC__
+  if constexpr (sizeof value == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+  return value;
+}
+
 // Some loads in flight together.
 template <int kCount>
 class Receiver {
@@ -61,11 +74,13 @@ class Receiver {
  public:
   uint4 vectors[kCount];
 
-  // A vector that is not wanted is zeros.
-  __device__ __forceinline__ void request(int i, const uint4* from, bool wanted) {
-    sources[i] = from;
-    vectors[i] = {};
-    load_relaxed(vectors[i], from, wanted);
+  // An offset from `limit` on gives zeros.
+  __device__ __forceinline__ void request(const uint4* first, const unsigned* offsets, unsigned limit) {
+    first = kept(first);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sources[i] = kept(first + offsets[i]), vectors[i] = {};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) load_relaxed(vectors[i], sources[i], offsets[i] < limit);
   }
 
   // The writers must be running, which only a cooperative launch promises.

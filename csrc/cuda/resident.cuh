@@ -18,13 +18,6 @@ struct ResidentArgs {
   const typename P::Value* weights;  // [written][tap][read]
 };
 
-// Hides how a value came about, or the compiler would work it out again in every step to save its register.
-template <class Int>
-__device__ __forceinline__ Int kept(Int value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 // __syncthreads, for warps that reach it at different places in the code.
 #ifdef __NVCC__  // The emulator has its own.
 __device__ __forceinline__ void meet_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
@@ -91,10 +84,9 @@ class ResidentProducts {
     }
   }
 
-  __device__ __forceinline__ void add_any_stencil(bool has_window) {
+  __device__ __forceinline__ void add_any_stencil(int first_tap) {
     sums[kLags - 1] = {};
-    if (!has_window) return;
-    int tap = 0;
+    int tap = first_tap;
 #pragma unroll
     for (int sum = 0; sum < kLags; ++sum) {
 #pragma unroll 1
@@ -154,10 +146,11 @@ class ResidentProducts {
 
   // Adds the window's products, if it shows a slice, and stores the sums that are then complete.
   __device__ __forceinline__ void advance(bool has_window) {
+    const int first_tap = has_window ? 0 : kMaxTaps;
     if constexpr (P::kOnTensorCores) {
-      has_window & layout.unrolled ? add_unrolled() : add_any_stencil(has_window);
+      has_window & layout.unrolled ? add_unrolled() : add_any_stencil(kept(first_tap));
     } else {
-      add_any_stencil(has_window);
+      add_any_stencil(first_tap);
     }
     float* const complete = shared_at<float>(sums_at);
     if constexpr (kLags > 1) {
@@ -191,8 +184,7 @@ class WindowLoader {
     const uint4* const table = shared_at<uint4>(table_at + batch * int(sizeof(RowSources)));
     const uint4 low = table[0], high = kInFlight > 4 ? table[1] : uint4{};
     const unsigned offsets[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) receiver.request(i, args.source + (slice + offsets[i]), offsets[i] < limit);
+    receiver.request(args.source + slice, offsets, limit);
   }
 
  public:
@@ -282,8 +274,8 @@ class StepFinisher {
     update.move_to(walk.pixel({first_image, 0, 0}) + pixel);
   }
 
-  __device__ __forceinline__ void fetch() {
-    if (has_output) update.fetch();
+  __device__ __forceinline__ void fetch(int step) {
+    if (has_output) update.fetch(step + 1 < args.walk.steps ? args.walk.step_stride : 0);
   }
 
   __device__ __forceinline__ void finish(int step) {
@@ -322,17 +314,17 @@ __global__ __launch_bounds__(kThreads, 1) void resident_pass(const __grid_consta
     loader.start_wave(first_image);
     finisher.start_wave(first_image);
     if (layout.hoisted) loader.request_slice(), loader.store_slice();  // These taps start from their own step's slice.
-    finisher.fetch();
+    finisher.fetch(0);
 #pragma unroll 1
-    for (int step = 0;; ++step) {
+    for (int step = 0, has_window = layout.hoisted;; ++step, has_window = true) {
       meet_block();  // The window is complete, and the last sums have been read.
-      if (products.takes_part) products.advance(step > 0 || layout.hoisted);
+      if (products.takes_part) products.advance(has_window);
       meet_block();  // The sums are complete, and the window has been read.
       finisher.finish(step);
       if (step + 1 == walk.steps) break;
       loader.request_slice();
       finisher.leave_step();  // What nobody waits for is done while the slice is on its way.
-      finisher.fetch();
+      finisher.fetch(step + 1);
       products.rotate();
       loader.store_slice();
     }

@@ -53,6 +53,7 @@ class PlannedPass final : public Pass {
                  {"fragments", layout.fragments},
                  {"splits", layout.splits},
                  {"rows", layout.rows},
+                 {"row_blocks", layout.row_blocks},
                  {"lags", layout.lags},
                  {"unrolled", layout.unrolled},
                  {"chunks_in_registers", layout.chunks_in_registers},

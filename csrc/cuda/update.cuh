@@ -39,6 +39,19 @@ struct alignas(kRun * sizeof(T) < 16 ? kRun * sizeof(T) : 16) Stored {
   }
 };
 
+#ifdef __NVCC__  // The emulator has its own.
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+#endif
+
+template <class Element>
+__device__ __forceinline__ Element load_and_prefetch(const Element* elements, unsigned index, unsigned ahead) {
+  const Element loaded = elements[index];
+  prefetch_to_l2(elements + (index + ahead));
+  return loaded;
+}
+
 enum class Role { forward, adjoint, hoisted };  // the three rows of the table in api.h
 
 template <class T>
@@ -87,11 +100,18 @@ class Update {
 
   __device__ __forceinline__ Run state() const { return *run_of(maps.state()); }
 
-  // Apart from `finish`, so that the loads can be under way while the product is computed.
-  __device__ __forceinline__ void fetch() {
-    addend = reinterpret_cast<const Run*>(maps.addend)[maps.addend_is_bias ? unsigned(channel) / kRun : in_map];
-    if (maps.role == Role::forward) input = *run_of(maps.input);
-    if (maps.role == Role::adjoint) bits = maps.mask[in_mask];
+  // Apart from `finish`, so that the loads can be under way while the product is computed. They share a scoreboard
+  // with the thread's polls, which must not wait for DRAM, so the pixel `ahead` pixels on is brought to L2 too.
+  __device__ __forceinline__ void fetch(unsigned ahead = 0) {
+    const unsigned runs_ahead = ahead * (unsigned(walk.pitch) / kRun);
+    const auto* const addends = reinterpret_cast<const Run*>(maps.addend);
+    addend = load_and_prefetch(addends, maps.addend_is_bias ? unsigned(channel) / kRun : in_map,
+                               maps.addend_is_bias ? 0 : runs_ahead);
+    if (maps.role == Role::forward) {
+      input = load_and_prefetch(reinterpret_cast<const Run*>(maps.input), in_map, runs_ahead);
+    } else if (maps.role == Role::adjoint) {
+      bits = load_and_prefetch(maps.mask, in_mask, ahead * (unsigned(walk.depth) / kChannelGroup));
+    }
   }
 
   // Returns what later steps read, which it writes first, since other blocks are waiting for it.
@@ -103,9 +123,12 @@ class Update {
     if (maps.role == Role::forward) {
       // A NaN passes, but not in padding, where an infinite input times a zero weight makes one.
       const int open = step >= 1 && step < maps.updated_end ? walk.channels - channel : 0;
+      if (open < kRun) {
+        FOR_EACH_CHANNEL(i) z.values[i] = i < open ? z.values[i] : 0.0f;
+      }
       bool passes[kRun];
       Floats<kRun> y = input.widened();
-      FOR_EACH_CHANNEL(i) passes[i] = !(z.values[i] <= 0) & (i < open);
+      FOR_EACH_CHANNEL(i) passes[i] = !(z.values[i] <= 0);
       FOR_EACH_CHANNEL(i) z.values[i] = passes[i] ? z.values[i] : 0.0f;
       y += z;
       result = Run::rounded(y);
@@ -127,7 +150,8 @@ class Update {
 
   // Once `bits` holds the whole byte. A pixel's mask has whole 16-bit words.
   __device__ __forceinline__ void store_mask() const {
-    if (unsigned(channel) % kChannelGroup == 0) maps.mask[in_mask] = bits;
+    if (unsigned(channel) % kChannelGroup) return;
+    maps.mask[in_mask] = bits;
     if (channel + kChannelGroup == walk.pitch && walk.pitch < walk.depth) maps.mask[in_mask + 1] = 0;
   }
 };

@@ -42,24 +42,28 @@ __device__ __forceinline__ void load_fragment(Fragment& fragment, const T* first
   wmma::load_matrix_sync(fragment, first, pitch);
 }
 
-// For bfloat16, nvcc emits this same instruction without ".shared", which costs four loads in place of one.
+// For bfloat16 and TF32, nvcc emits this same instruction without ".shared", which costs four loads in place of one.
 #if defined(__NVCC__) && __CUDA_ARCH__ >= 800
-#define LOAD_FROM_SHARED(use, layout)                                                                            \
-  __device__ __forceinline__ void load_fragment(                                                                 \
-      wmma::fragment<wmma::matrix_##use, 16, 16, 16, __nv_bfloat16, wmma::layout##_major>& fragment,             \
-      const __nv_bfloat16* first, int pitch) {                                                                   \
-    unsigned words[4];                                                                                           \
-    static_assert(sizeof words == sizeof fragment.x);                                                            \
-    asm volatile("wmma.load." #use ".sync.aligned." #layout ".m16n16k16.shared.bf16 {%0, %1, %2, %3}, [%4], %5;" \
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                                \
-                 : "r"(unsigned(__cvta_generic_to_shared(first))), "r"(pitch)                                    \
-                 : "memory");                                                                                    \
-    memcpy(fragment.x, words, sizeof words);                                                                     \
+#define LOAD_FROM_SHARED(use, layout, P, depth, type)                                                \
+  __device__ __forceinline__ void load_fragment(                                                     \
+      wmma::fragment<wmma::matrix_##use, 16, 16, depth, P::Operand, wmma::layout##_major>& fragment, \
+      const P::Value* first, int pitch) {                                                            \
+    unsigned words[4];                                                                               \
+    static_assert(sizeof words == sizeof fragment.x);                                                \
+    asm volatile("wmma.load." #use ".sync.aligned." #layout ".m16n16k" #depth ".shared." #type       \
+                 " {%0, %1, %2, %3}, [%4], %5;"                                                      \
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                    \
+                 : "r"(unsigned(__cvta_generic_to_shared(first))), "r"(pitch)                        \
+                 : "memory");                                                                        \
+    memcpy(fragment.x, words, sizeof words);                                                         \
   }
-LOAD_FROM_SHARED(a, row)
-LOAD_FROM_SHARED(a, col)
-LOAD_FROM_SHARED(b, row)
-LOAD_FROM_SHARED(b, col)
+#define LOAD_BOTH_TYPES(use, layout) \
+  LOAD_FROM_SHARED(use, layout, BFloat16, 16, bf16) LOAD_FROM_SHARED(use, layout, Tf32, 8, tf32)
+LOAD_BOTH_TYPES(a, row)
+LOAD_BOTH_TYPES(a, col)
+LOAD_BOTH_TYPES(b, row)
+LOAD_BOTH_TYPES(b, col)
+#undef LOAD_BOTH_TYPES
 #undef LOAD_FROM_SHARED
 #endif
 

@@ -92,13 +92,13 @@ def test_the_probe_checks_the_variant_that_the_call_runs(cpu_as_gpu, monkeypatch
     """A fault in the tiling of large batches alone is found when the first of them comes."""
     backend, stencil = emulator.backend(), make_stencil("down", "line", 9, False, False)
     small, large = (sweep_case((batch, 16, 3, 30), 9) for batch in (1, 16))
-    faulty = backend.plan(large[0], stencil)["groups"]
-    assert backend.plan(small[0], stencil)["groups"] != faulty
+    faulty = backend.plan(large[0], stencil)["fragments"]
+    assert backend.plan(small[0], stencil)["fragments"] != faulty
     right = backend.sweep
 
     def sweep(x, *others):
         y, mask = right(x, *others)
-        y[-1] *= 1.01 if backend.plan(x, stencil)["groups"] == faulty else 1
+        y[-1] *= 1.01 if backend.plan(x, stencil)["fragments"] == faulty else 1
         return y, mask
 
     monkeypatch.setattr(backend, "sweep", sweep)
@@ -131,6 +131,18 @@ def test_a_right_kernel_passes_at_any_size(shape, kernel, wrap, dtype):
     work = Workload("sweep", torch.device("cpu"), dtype, shape, make_stencil("up", *kernel, wrap, False))
     result = parity.measure_variant(emulator.backend() if shape[0] > 3 else Rounding(), work)
     assert result.passed, result
+
+
+@pytest.mark.parametrize(
+    "message", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDA failed to launch a kernel: out of memory"]
+)
+def test_a_shortage_of_memory_is_no_verdict(cpu_as_gpu, message):
+    def fail(_):
+        raise RuntimeError(message)
+
+    with emulator.installed(Spy(("sweep", None, fail))), pytest.raises(RuntimeError, match=message):
+        run_sweep(btrkernels.sweep, sweep_case((1, 4, 3, 5), 3), "up")
+    assert not probe._verdicts
 
 
 def test_a_crash_that_spoils_the_device_is_an_error(cpu_as_gpu, monkeypatch):

@@ -30,7 +30,8 @@ class Pass:
         if not self.resident:
             return ()
         choices = plan["groups"], plan["fragments"], plan["splits"], plan["lags"], plan["unrolled"]
-        return *choices, plan["waves"] > 1, plan["chunks_in_shared_memory"] > 0
+        several = (plan[name] > 1 for name in ("waves", "images", "row_blocks"))
+        return *choices, *several, plan["chunks_in_shared_memory"] > 0
 
 
 class Plan:
@@ -53,7 +54,12 @@ class Plan:
         self.hoisted = hoisted if hoisted and all(each.resident for each in hoisted) else None
         self.weight_gradient = kernels.WeightGradient(*problem) if narrow else None
         self.gradient_bytes = self.weight_gradient.scratch_bytes() if self.weight_gradient else 0
-        self.variant = narrow, stencil.reads_input, *(each.variant for each in self.causal + hoisted)
+        self.variant = (
+            narrow,
+            stencil.reads_input,
+            stencil.wrap,
+            *(each.variant for each in self.causal + hoisted),
+        )
 
         padding = -channels % kernels.CHANNEL_GROUP
         self.pads = padding > 0

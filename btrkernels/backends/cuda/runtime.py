@@ -10,6 +10,7 @@ import torch
 from ...loss_checks import LABEL_TYPES
 from ...torch_internals import raw_cuda_stream
 from ..base import Backend, Workload
+from ..parity import lacks_memory
 
 _ALREADY_THERE = nullcontext()
 
@@ -37,6 +38,8 @@ class Runtime(Backend):
             with self._on(device):
                 card = self.kernels.Device(device.index or 0)
         except RuntimeError as error:
+            if lacks_memory(error):
+                raise
             return f"{error} ({self})"
         for name, value in self.limits.items():
             setattr(card, name, value)

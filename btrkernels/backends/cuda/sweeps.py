@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...stencil import Stencil, make_stencil
-from .. import products
+from .. import auto, products
 from ..base import Backend, Workload, empty_map
 from ..tf32 import tf32_allowed
 from ..variants import Specimen, SweepVariants
@@ -84,6 +84,7 @@ class CudaSweeps(Runtime, SweepVariants):
         card.cooperative = card.multiprocessors > 1
         card.multiprocessors = max(card.multiprocessors // 2, 1)
         self._planned.cache_clear()
+        auto.forget_choices()  # The new plans' variants have not been checked.
 
     def _limited(self, **limits: int) -> Backend:
         return type(self)(self.kernels, **self.limits | limits)

@@ -1,6 +1,7 @@
 """One tiny comparison of a back end with the float64 oracle, for `auto` and for `btrkernels selfcheck`."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,6 +43,13 @@ def uses_tf32(work: Workload) -> bool:
     )
 
 
+def lacks_memory(error: Exception) -> bool:
+    """Which is no kernel's fault, and may pass. CUDA, cuBLAS and cuDNN say so only in their messages."""
+    return isinstance(error, torch.cuda.OutOfMemoryError) or bool(
+        re.search("out of memory|_ALLOC", str(error))
+    )
+
+
 def measure(backend: Backend, work: Workload, sweeps: Sequence[SweepCase] = SWEEPS) -> Parity:
     """Parity for `work`'s op, device and type. It needs autograd on, and leaves the random state alone."""
     operands = Operands(work)
@@ -52,9 +60,9 @@ def measure(backend: Backend, work: Workload, sweeps: Sequence[SweepCase] = SWEE
         runs = [loss_errors(backend, operands)]
     try:
         errors = [error for run in runs for error in run]
-    except torch.cuda.OutOfMemoryError:
-        raise  # no fault of the kernel's
     except Exception as error:
+        if lacks_memory(error):
+            raise
         return Parity(math.inf, tolerance, f"{type(error).__name__}: {error}".splitlines()[0])
     return Parity(math.nan if any(map(math.isnan, errors)) else max(errors), tolerance)
 

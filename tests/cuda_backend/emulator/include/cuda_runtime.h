@@ -88,6 +88,7 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 
 // The kernels' lines of PTX.
+inline void prefetch_to_l2(const void*) {}
 inline void meet_block(emulator::Line line = {}) { emulator::barrier(line); }
 
 inline void load_relaxed(uint4& words, const uint4* from, bool wanted, emulator::Line line = {}) {
