@@ -73,8 +73,11 @@ def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
         prefix = [] if machine.rehearsal else [sanitizer, "--tool", tool, *SANITIZER_OPTIONS.split()]
         return stage._replace(command=[*prefix, *stage.command], variables=variables)
 
+    def selfcheck(name: str, *options: str) -> Stage:
+        return Stage(name, [*PYTHON, "btrkernels.models.cli", "selfcheck", *options], native, ONE_THREAD)
+
     stages = [
-        Stage("selfcheck", [*PYTHON, "btrkernels.models.cli", "selfcheck"], native, ONE_THREAD),
+        selfcheck("selfcheck", "--backend=cpu", "--backend=cuda", "--backend=torch"),
         *(tests(f"parity-{name}", "tests/ops", "-k", f"{name}-on-gpu") for name in ("cuda", "torch")),
         tests("kernels", CUDA_TESTS, f"--numprocesses={CORES // 5}"),
         tests("integration", *_integration_files()),
@@ -86,6 +89,8 @@ def _checks(machine: Machine, native: Path, oldest: Path | None) -> list[Stage]:
     if machine.runs_triton:
         workers = f"--numprocesses={CORES // 3}"  # it compiles for nearly every test
         stages.append(tests("parity-triton", "tests/ops", "tests/triton_backend", "-k", "triton", workers))
+        for dtype in ("float16", "bfloat16", "float32")[: 1 if machine.rehearsal else None]:
+            stages.append(selfcheck(f"selfcheck-triton-{dtype}", "--backend=triton", f"--dtype={dtype}"))
         # This fills Triton's cache for the benchmark. Peers stay out: they would autotune on a busy card.
         stages.append(_bench(machine, "compile-triton", native, ["triton"], "--no-peers", "--seconds=0"))
     return stages

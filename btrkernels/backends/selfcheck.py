@@ -1,10 +1,11 @@
 """What `btrkernels selfcheck` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from .. import backends
+from ..checks import check_choice
 from . import auto, parity
 
 OPS = ("sweep", "loss")
@@ -20,7 +21,7 @@ def _devices() -> Iterator[tuple[torch.device, str]]:
         )
 
 
-def _check(name: str, device: torch.device) -> bool:
+def _check(name: str, device: torch.device, dtypes: Sequence[torch.dtype]) -> bool:
     """Print the back end's lines. True unless a kernel is wrong."""
     reason = backends.refusal(name, parity.workload("loss", device, torch.float32))
     backend = backends.load(name)
@@ -28,7 +29,7 @@ def _check(name: str, device: torch.device) -> bool:
         print(f"  {name:7} unavailable: {reason}")
         return True
     passed = True
-    for dtype in parity.TOLERANCES:
+    for dtype in dtypes:
         for op in OPS:
             work = parity.workload(op, device, dtype)
             if backend.refusal(work):
@@ -42,16 +43,21 @@ def _check(name: str, device: torch.device) -> bool:
     return passed
 
 
-def report() -> bool:
-    """Print a line for each device, back end, type and operator. True unless a kernel is wrong."""
+def report(names: Sequence[str] = (), types: Sequence[str] = ()) -> bool:
+    """Print a line for each device, back end, type and operator, or for those named. True unless one is wrong."""
+    known = {str(dtype).removeprefix("torch."): dtype for dtype in parity.TOLERANCES}
+    for name in names:
+        check_choice("back end", name, backends.MODULES)
+    for name in types:
+        check_choice("dtype", name, known)
     extension = backends.load("cuda")
     print(f"torch {torch.__version__} (CUDA {torch.version.cuda or 'none'})")
     print(f"CUDA extension: {extension}")
     passed = True
     for device, description in _devices():
         print(f"\n{device} ({description})")
-        for name in backends.MODULES:
-            passed &= _check(name, device)
+        for name in names or backends.MODULES:
+            passed &= _check(name, device, [known[each] for each in types or known])
         choices = (f"{auto.choose(parity.workload(op, device, torch.float16))} for the {op}" for op in OPS)
         print(f"  auto    takes {' and '.join(choices)}, at this size in float16")
     if not torch.cuda.is_available():

@@ -6,7 +6,6 @@
 
 namespace py = pybind11;
 using namespace btr;
-using std::int64_t;
 
 void bind_losses(py::module_&);
 
@@ -42,9 +41,6 @@ PYBIND11_MODULE(_cuda, module) {
       .def_readwrite("fragments", &Device::fragments)
       .def_readonly("code_arch", &Device::code_arch);
   py::register_local_exception<LaunchRefused>(module, "LaunchRefused", PyExc_RuntimeError);
-  py::class_<Queue>(module, "Queue", py::module_local()).def(py::init([](Address stream, py::object allocate) {
-    return Queue{stream, [allocate](int64_t bytes) { return allocate(bytes).cast<Address>(); }};
-  }));
 
   py::class_<Geometry>(module, "Geometry", py::module_local())
       .def(py::init<int, int, int, int, bool, bool, bool, bool, decltype(Geometry::taps)>());

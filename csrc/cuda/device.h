@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <stdexcept>
 
 namespace btr {
@@ -30,7 +29,7 @@ struct LaunchRefused : std::runtime_error {
 
 struct Queue {
   Address stream;
-  std::function<Address(std::int64_t)> allocate = {};  // 32-byte-aligned scratch, reused only in stream order
+};  // 32-byte-aligned scratch, reused only in stream order
 };
 
 }  // namespace btr

@@ -39,11 +39,6 @@ __device__ __forceinline__ T* shared_at(int byte) {
   return reinterpret_cast<T*>(block_memory + byte);
 }
 
-template <class T>
-T* scratch(const Queue& queue, int64_t count) {
-  return reinterpret_cast<T*>(queue.allocate(count * sizeof(T)));
-}
-
 inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   throw std::runtime_error(std::string("CUDA failed to ") + action + ": " + cudaGetErrorString(status));

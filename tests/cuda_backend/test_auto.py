@@ -218,16 +218,16 @@ def test_the_probe_waits_for_the_end_of_a_capture(cpu_as_gpu, monkeypatch):
             assert auto.choose(work) == "torch"
 
 
-def selfcheck(monkeypatch, stand_in):
+def selfcheck(monkeypatch, stand_in, *options):
     monkeypatch.setattr(backends, "MODULES", {"cuda": "cuda", "torch": "portable"})
     with emulator.installed(stand_in):
-        return CliRunner().invoke(app, ["selfcheck"])
+        return CliRunner().invoke(app, ["selfcheck", *options])
 
 
 def test_a_v100_gets_its_own_kernels(cpu_as_gpu, monkeypatch):
-    monkeypatch.setattr(parity, "TOLERANCES", {torch.float16: parity.TOLERANCES[torch.float16]})
-    result = selfcheck(monkeypatch, emulator.backend(70))
+    result = selfcheck(monkeypatch, emulator.backend(70), "--backend=cuda", "--dtype=float16")
     assert result.exit_code == 0
+    assert result.output.count(" ok: ") == 2
     assert "takes cuda for the sweep and cuda for the loss" in result.output
     assert "on cuda: cuda, triton, torch" in result.output
 

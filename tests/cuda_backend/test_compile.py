@@ -75,7 +75,7 @@ def test_machine_code(module, arch):
 def test_resources(module, arch):
     """Shared memory is all dynamic, so the plans' tests and a static_assert account for the whole of it."""
     kernels = by_kernel(dump(module, "-res-usage", "-arch", f"sm_{arch}"))
-    assert len([name for name in kernels if "3btr4loss" not in name]) == 23
+    assert len([name for name in kernels if "3btr4loss" not in name]) == 4 * (6 + 2) + 3 * 2
     for name, text in kernels.items():
         usage = {key: int(value) for key, value in re.findall(r"([A-Z]+):(\d+)", text)}
         assert (usage["STACK"], usage["LOCAL"]) == (0, 0), name

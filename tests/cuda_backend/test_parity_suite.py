@@ -8,7 +8,16 @@ import torch
 import btrkernels
 from tests.conftest import Target
 from tests.cuda_backend import emulator
-from tests.ops import test_loss, test_loss_cross_entropy, test_loss_inputs, test_loss_upsampling, test_sweep
+from tests.ops import (
+    test_exactness,
+    test_extending,
+    test_loss,
+    test_loss_cross_entropy,
+    test_loss_inputs,
+    test_loss_upsampling,
+    test_sweep,
+)
+from tests.ops.test_extending import with_plus  # noqa: F401  (a fixture)
 
 
 @pytest.fixture
@@ -30,6 +39,8 @@ def _tests_of(module):
 
 
 TestSweep = type("TestSweep", (), _tests_of(test_sweep))
+TestExactness = type("TestExactness", (), _tests_of(test_exactness))
+TestExtending = type("TestExtending", (), _tests_of(test_extending))
 TestLoss = type("TestLoss", (), _tests_of(test_loss))
 TestLossCrossEntropy = type("TestLossCrossEntropy", (), _tests_of(test_loss_cross_entropy))
 TestLossInputs = type("TestLossInputs", (), _tests_of(test_loss_inputs))

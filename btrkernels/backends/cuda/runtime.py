@@ -1,6 +1,5 @@
 """The card, the stream and launches."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -56,13 +55,3 @@ class Runtime(Backend):
         if work.dtype == torch.float64:
             return "it has no float64 kernels"
         return None
-
-    def _launch(self, kernel: Callable[..., None], device: torch.device, *arguments: object) -> None:
-        scratch = []  # freed on return, and torch hands it out again only in this stream's order
-
-        def allocate(size: int) -> int:
-            scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
-            return scratch[-1].data_ptr()
-
-        with self._on(device):
-            kernel(self.kernels.Queue(self._stream(device), allocate), *arguments)
