@@ -44,7 +44,7 @@ def _check(name: str, device: torch.device, dtypes: Sequence[torch.dtype]) -> bo
 
 
 def report(names: Sequence[str] = (), types: Sequence[str] = ()) -> bool:
-    """Print a line for each device, back end, type and operator, or for those named. True unless one is wrong."""
+    """Check the back ends and types that are named, or all of them. True unless a kernel is wrong."""
     known = {str(dtype).removeprefix("torch."): dtype for dtype in parity.TOLERANCES}
     for name in names:
         check_choice("back end", name, backends.MODULES)

@@ -29,7 +29,6 @@ struct LaunchRefused : std::runtime_error {
 
 struct Queue {
   Address stream;
-};  // 32-byte-aligned scratch, reused only in stream order
 };
 
 }  // namespace btr

@@ -45,10 +45,11 @@ struct Unrolled {
 // How many chunks of weights each warp keeps in registers, in the unrolled multiply.
 template <class P>
 __host__ __device__ constexpr int held_chunks(int arch, int fragments, int lags) {
-  constexpr int kBudget = 170;  // of a thread's 255, for weights and sums
+  // Of a thread's 255, for weights and sums. An X gets fewer, since its sums stay live while a window is loaded.
+  const int budget = lags == 1 ? 170 : 152;
   constexpr int kMost = 4, kSumRegisters = 8;
   const int chunk_registers = kSpan * (arch < 75 ? 8 : 4);  // Volta holds each value twice
-  const int room = (kBudget - fragments * lags * kSumRegisters) / chunk_registers;
+  const int room = (budget - fragments * lags * kSumRegisters) / chunk_registers;
   return arch < P::kTensorArch ? 0 : room < kMost ? room : kMost;
 }
 
