@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from .commands import demo, evaluate, segment, simulate_btr, simulate_sidescan, study, track, train
+from .commands import demo, evaluate, segment, selfcheck, simulate_btr, simulate_sidescan, study, track, train
 from .extras import install_advice
 
 app = typer.Typer(
@@ -18,15 +18,8 @@ app = typer.Typer(
 simulate = typer.Typer(help="Write a labelled, simulated data set.", no_args_is_help=True)
 
 
-def selfcheck() -> None:
-    """Compare each back end on this machine with the oracle, or say why it is unavailable."""
-    from .commands import selfcheck  # which imports torch
-
-    selfcheck.selfcheck()
-
-
 app.command()(demo.demo)
-app.command()(selfcheck)
+app.command()(selfcheck.selfcheck)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(track.track)

@@ -13,7 +13,7 @@ from tests.cuda_backend import emulator
 from tests.cuda_backend.cases import CASES, measure
 
 CASE_FOR_FILE = {
-    "resident.cuh": "line-in-turns",
+    "resident.cuh": "x-wrapped",
     "handoff.cuh": "line-in-turns",
     "pipeline.cuh": "waves",
 }
