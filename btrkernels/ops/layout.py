@@ -17,6 +17,11 @@ def _in_format(x: Tensor, last: bool) -> bool:
     return x.is_contiguous(memory_format=torch.channels_last) if last else x.is_contiguous()
 
 
+def _has_kernel(dtype: torch.dtype) -> bool:
+    kernels: Any = backends.load("cpu")
+    return not isinstance(kernels, str) and kernels.takes(dtype)
+
+
 class _Transpose(torch.autograd.Function):
     """The gradient goes back in the input's format, which the layer before computes fastest in."""
 
@@ -36,11 +41,10 @@ def _convert(x: Tensor, last: bool) -> Tensor:
         return x
     if (
         x.is_cpu
-        and x.dtype == torch.float32
         and is_plain_eager(x)
         and x.numel() >= _WORTH_A_KERNEL
         and _in_format(x, not last)
-        and not isinstance(backends.load("cpu"), str)
+        and _has_kernel(x.dtype)
     ):
         return _Transpose.apply(x, last)
     return x.contiguous(memory_format=torch.channels_last if last else torch.contiguous_format)

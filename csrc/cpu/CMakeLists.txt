@@ -5,16 +5,26 @@ pybind11_add_module(_cpu NO_EXTRAS bindings.cpp loss_bindings.cpp resa_bindings.
 set(flags_portable "")
 set(flags_avx2 -mavx2 -mfma)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+set(flags_avx512_bfloat16 ${flags_avx512} -mavx512bf16 -DBTR_BFLOAT16)
 
 # Oldest first: the linker keeps the first copy of an inline library function, which all can then run.
 set(instruction_sets portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(APPEND instruction_sets avx2 avx512)
     target_compile_definitions(_cpu PRIVATE BTR_X86)
+    include(CheckCXXSourceCompiles)
+    check_cxx_source_compiles("int main() { return __builtin_cpu_supports(\"avx512bf16\"); }" BTRKERNELS_KNOWS_BF16)
+    if(BTRKERNELS_KNOWS_BF16)
+        list(APPEND instruction_sets avx512_bfloat16)
+        target_compile_definitions(_cpu PRIVATE BTR_BUILDS_BFLOAT16)
+    endif()
 endif()
 
 foreach(isa IN LISTS instruction_sets)
-    add_library(kernels_${isa} OBJECT kernels.cpp loss.cpp)
+    add_library(kernels_${isa} OBJECT kernels.cpp)
+    if(NOT isa MATCHES "bfloat16")  # the losses convert 16-bit values as they read them
+        target_sources(kernels_${isa} PRIVATE loss.cpp)
+    endif()
     set_target_properties(kernels_${isa} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
     target_compile_definitions(kernels_${isa} PRIVATE BTR_ISA=${isa})
     target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}} -Wall -Wextra -ffp-contract=fast -fno-trapping-math)

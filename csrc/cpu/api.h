@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "bfloat16.h"
 #include "index.h"
 
 namespace btr {
@@ -42,24 +43,27 @@ struct Plan {
 using MaskWord = std::uint16_t;
 
 // The sweep and its adjoint return the plan that they ran. The weight gradient returns how many taps it had
-// to sum again directly.
+// to sum again directly. The sweep's `bias` and `mask` may be null.
+template <class T>
 struct Kernels {
     Plan (*plan)(const Sweep&);
-    Plan (*sweep)(const Sweep&, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask);
-    Plan (*sweep_adjoint)(const Sweep&, const float* grad, const float* weight, const MaskWord* mask, float* dx,
-                          float* dz);
-    Index (*weight_gradient)(const Sweep&, const float* dz, const float* x, const float* y, float* dweight);
-    void (*transpose)(const float* from, float* to, Index batch, Index rows, Index columns, int threads);
+    Plan (*sweep)(const Sweep&, const T* x, const T* weight, const T* bias, T* y, MaskWord* mask);
+    Plan (*sweep_adjoint)(const Sweep&, const T* grad, const T* weight, const MaskWord* mask, T* dx, T* dz);
+    Index (*weight_gradient)(const Sweep&, const T* dz, const T* x, const T* y, T* dweight);
+    void (*transpose)(const T* from, T* to, Index batch, Index rows, Index columns, int threads);
 };
 
 namespace portable {
-extern const Kernels kernels;
+extern const Kernels<float> kernels;
 }
 namespace avx2 {
-extern const Kernels kernels;
+extern const Kernels<float> kernels;
 }
 namespace avx512 {
-extern const Kernels kernels;
+extern const Kernels<float> kernels;
+}
+namespace avx512_bfloat16 {
+extern const Kernels<Bfloat16Bits> kernels;
 }
 
 }  // namespace btr

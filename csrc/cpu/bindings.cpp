@@ -13,7 +13,7 @@ namespace {
 
 using Address = std::uintptr_t;
 
-template <class T = float>
+template <class T>
 T* at(Address address) {
     return reinterpret_cast<T*>(address);
 }
@@ -43,6 +43,47 @@ py::dict instruction_sets() {
     return sets;
 }
 
+// The build for bfloat16 maps that goes with an instruction set, if there is one and this processor can run it.
+py::object bfloat16_kernels([[maybe_unused]] const std::string& instruction_set) {
+#if defined(BTR_BUILDS_BFLOAT16)
+    if (instruction_set == "avx512" && __builtin_cpu_supports("avx512bf16")) return py::cast(avx512_bfloat16::kernels);
+#endif
+    return py::none();
+}
+
+template <class T>
+void bind_kernels(py::module_& module, const char* name) {
+    const auto without_gil = py::call_guard<py::gil_scoped_release>();
+    py::class_<Kernels<T>>(module, name, py::module_local())
+        .def("plan", [](const Kernels<T>& k, const Sweep& s) { return as_tuple(k.plan(s)); })
+        .def(
+            "sweep",
+            [](const Kernels<T>& k, const Sweep& s, Address x, Address weight, Address bias, Address y, Address mask) {
+                return as_tuple(k.sweep(s, at<T>(x), at<T>(weight), at<T>(bias), at<T>(y), at<MaskWord>(mask)));
+            },
+            without_gil)
+        .def(
+            "sweep_adjoint",
+            [](const Kernels<T>& k, const Sweep& s, Address grad, Address weight, Address mask, Address dx,
+               Address dz) {
+                return as_tuple(
+                    k.sweep_adjoint(s, at<T>(grad), at<T>(weight), at<MaskWord>(mask), at<T>(dx), at<T>(dz)));
+            },
+            without_gil)
+        .def(
+            "weight_gradient",
+            [](const Kernels<T>& k, const Sweep& s, Address dz, Address x, Address y, Address dweight) {
+                return k.weight_gradient(s, at<T>(dz), at<T>(x), at<T>(y), at<T>(dweight));
+            },
+            without_gil)
+        .def(
+            "transpose",
+            [](const Kernels<T>& k, Address from, Address to, Index batch, Index rows, Index columns, int threads) {
+                k.transpose(at<T>(from), at<T>(to), batch, rows, columns, threads);
+            },
+            without_gil);
+}
+
 }  // namespace
 
 void bind_losses(py::module_&);
@@ -50,34 +91,10 @@ void bind_resa(py::module_&);
 
 PYBIND11_MODULE(_cpu, module) {
     bind_losses(module);
-    const auto without_gil = py::call_guard<py::gil_scoped_release>();
     py::class_<Sweep>(module, "Sweep", py::module_local()).def(py::init(&make_sweep));
-    py::class_<Kernels>(module, "Kernels", py::module_local())
-        .def("plan", [](const Kernels& k, const Sweep& s) { return as_tuple(k.plan(s)); })
-        .def(
-            "sweep",
-            [](const Kernels& k, const Sweep& s, Address x, Address weight, Address bias, Address y, Address mask) {
-                return as_tuple(k.sweep(s, at(x), at(weight), at(bias), at(y), at<MaskWord>(mask)));
-            },
-            without_gil)
-        .def(
-            "sweep_adjoint",
-            [](const Kernels& k, const Sweep& s, Address grad, Address weight, Address mask, Address dx, Address dz) {
-                return as_tuple(k.sweep_adjoint(s, at(grad), at(weight), at<MaskWord>(mask), at(dx), at(dz)));
-            },
-            without_gil)
-        .def(
-            "weight_gradient",
-            [](const Kernels& k, const Sweep& s, Address dz, Address x, Address y, Address dweight) {
-                return k.weight_gradient(s, at(dz), at(x), at(y), at(dweight));
-            },
-            without_gil)
-        .def(
-            "transpose",
-            [](const Kernels& k, Address from, Address to, Index batch, Index rows, Index columns, int threads) {
-                k.transpose(at(from), at(to), batch, rows, columns, threads);
-            },
-            without_gil);
+    bind_kernels<float>(module, "Kernels");
+    bind_kernels<Bfloat16Bits>(module, "Bfloat16Kernels");
+    module.def("bfloat16_kernels", bfloat16_kernels);
     bind_resa(module);
     module.def("instruction_sets", instruction_sets);
 }

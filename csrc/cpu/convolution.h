@@ -27,10 +27,10 @@ struct Pass {
     Index step;    // how many slices have been updated
 };
 
-constexpr Index kChannelsPerProduct = 256;  // so that it stays in cache
+constexpr Index kChannelsPerProduct = 256 * kPacked;  // so that it stays in cache
 
 class Multiplier {
-    static constexpr Index kDepthVectors = kChannelsPerProduct / kLanes;
+    static constexpr Index kDepthVectors = kChannelsPerProduct / kPacked / kLanes;
 
     const Convolution& conv_;
     Index stride_;
@@ -44,10 +44,10 @@ class Multiplier {
     void apply(const std::vector<Term>& terms, const Segment* segments, Index count, Panel out, bool accumulate) {
         const Weights& weights = conv_.weights;
         for (const Term& term : terms) {
-            for_each_piece({0, weights.vectors()}, kDepthVectors, [&](Range read) {
-                const Index first = read.begin * kLanes, depth = std::min(out.channels, read.end * kLanes) - first;
-                const Index rows = gather(conv_.sources.of(term.reads[0].tap), term.reads, segments, count,
-                                          {gathered_.get(), stride_, read, out.channels});
+            for_each_piece({0, ceil_div(weights.depth(), kLanes)}, kDepthVectors, [&](Range read) {
+                const Index first = read.begin * kLanes, depth = std::min(weights.depth(), read.end * kLanes) - first;
+                const Index rows = gather<Over::Channels>(conv_.sources.of(term.reads[0].tap), term.reads, segments,
+                                                          count, {gathered_.get(), stride_, read, out.channels});
                 const Product product{gathered_.get(),
                                       stride_,
                                       weights.tap(out.vectors.begin, term.matrix) + first,

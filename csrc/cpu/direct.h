@@ -106,7 +106,7 @@ class DirectMessages {
           segments_(capacity),
           extended_(capacity),
           loudness_(conv, period_ > 1 ? tiles : 0),
-          check_(conv, std::min(conv.sweep.channels, kChannelsPerProduct)) {}
+          check_(conv, std::min(conv.sweep.channels, kChannelsPerProduct), kRoundsFactors) {}
 
     template <class Receiver>
     void send(const Pass& pass, const Receiver& receive) {

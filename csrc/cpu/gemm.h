@@ -5,12 +5,12 @@
 //   out    [output vector][row or channel][Parts]
 //
 // The complex form computes left · conj(right) in three multiplications, for which `left` also holds re + im.
+// Its factors are floats. The real form's are packed as scalar.h says, and its depth counts lanes.
 #pragma once
 
 #include <array>
 
-#include "api.h"
-#include "runtime.h"
+#include "slices.h"
 
 namespace btr::BTR_ISA {
 
@@ -21,8 +21,6 @@ struct Real {
 struct Complex {
     static constexpr int kParts = 2, kLeftParts = 3, kRows = 4, kVectors = kRegisters / 16;
 };
-
-enum class Over { Channels, Rows };
 
 struct Product {
     const Vec* left;
@@ -66,7 +64,10 @@ void multiply_block(const Product& p, const float* left, const Vec* right, Vec* 
             BTR_UNROLL for (int r = 0; r < Rows; ++r) {
                 BTR_UNROLL for (int t = 0; t < kTerms; ++t) {
                     const Vec element = splat(a[r * kRowStep + t * kLanes]);
-                    BTR_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v][t] += element * b[v][t];
+                    BTR_UNROLL for (int v = 0; v < Vectors; ++v) {
+                        Vec& sum = sums[r][v][t];
+                        sum = kTerms == 1 ? add_products(sum, element, b[v][t]) : sum + element * b[v][t];
+                    }
                 }
             }
             a += kDepthStep;

@@ -6,10 +6,10 @@
 namespace btr::BTR_ISA {
 
 // (batch, rows, columns) to (batch, columns, rows).
-inline void transpose_batch(const float* from, float* to, Index batch, Index rows, Index columns, int threads) {
+inline void transpose_batch(const Scalar* from, Scalar* to, Index batch, Index rows, Index columns, int threads) {
     constexpr Index kTile = 64, kElementsPerThread = 1 << 15;
     const Index elements = batch * rows * columns, down = ceil_div(rows, kTile), across = ceil_div(columns, kTile);
-    prefer_huge_pages(to, elements * Index(sizeof(float)));
+    prefer_huge_pages(to, elements * Index(sizeof(Scalar)));
     in_parallel(threads, ceil_div(elements, kElementsPerThread), [&](Team team) {
         const Range tiles = team.share_of(batch * down * across);
         for (Index tile = tiles.begin; tile < tiles.end; ++tile) {

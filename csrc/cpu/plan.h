@@ -54,16 +54,17 @@ struct Costs {
         const double vectors = double(ceil_div(s.channels, kLanes));
         const double own =
             std::min(vectors, double(ceil_div(ceil_div(s.channels, kMaskBits), channel_groups) * kVectorsPerWord));
-        const double columns = own * double(s.channels), matrix_bytes = columns * sizeof(Vec);
+        const double columns = own * double(s.channels),
+                     matrix_bytes = columns * sizeof(Vec) / (transform ? 1 : kPacked);
         matrices = transform ? transform : work.matrices;
         per_tile = transform ? transform * (0.75 * columns + kTransformCycles * (vectors + own))
-                             : work.products * 0.5 * columns + work.copies * kCopyCycles * vectors;
+                             : work.products * 0.5 * columns / kPacked + work.copies * kCopyCycles * vectors;
         const bool in_memory = matrices * matrix_bytes * channel_groups > kSharedCacheBytes;
         const double rate = matrices * matrix_bytes < kPrivateCacheBytes ? 128
                             : in_memory                                  ? kMemoryBytesPerCycle
                                                                          : kSharedCacheBytesPerCycle;
         per_pass = (transform ? transform : work.products) * matrix_bytes / rate;
-        exchange = (vectors - own) * sizeof(Vec) / 64 * kExchangeCycles;
+        exchange = (vectors - own) * kLanes / kScalarsPerLine * kExchangeCycles;
         setting_up = matrices * (columns * kTransformCycles + (in_memory ? 6 : 2) * matrix_bytes / rate);
     }
 };
@@ -113,6 +114,13 @@ inline Plan plan_recurrence(const Sweep& s) {
         const double step = std::hypot(compute, traffic) + places * costs.exchange + waiting;
         return double(s.slices()) * step + costs.setting_up;
     });
+}
+
+// Karatsuba's factors, rounded to bfloat16, would flip three times as many ReLUs as the loop does.
+inline Plan plan_forward(const Sweep& s) {
+    Sweep exact = s;
+    if (kRoundsFactors) exact.period = 1;
+    return plan_recurrence(exact);
 }
 
 // Each row group sums into its own copy of the gradient.

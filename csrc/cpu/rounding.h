@@ -7,7 +7,8 @@
 //   bound = 2^-24 * (8 + sqrt(n)) * sqrt(T) * |w| * L
 //
 // sqrt(T) |w| L bounds the sum of the products' magnitudes, and roundings add up as a random walk. (Those of many
-// identical terms do not, in a direct sum either.) A message is recomputed directly unless it is clear of the bound:
+// identical terms do not, in a direct sum either.) With factors rounded to bfloat16, 2^-9 replaces the first two
+// terms. A message is recomputed directly unless it is clear of the bound:
 //
 //   - before a ReLU, each value must be further than `bound` from zero, or its sign is not known;
 //   - at each position, some channel must be above `bound`, or the whole message may be exactly zero. Before a
@@ -23,14 +24,13 @@ namespace btr::BTR_ISA {
 // Weights such as an identity or small integers can make a direct sum exact, slice after slice. Later messages
 // are then exactly zero only if no earlier one was rounded, which no bound on one message can ensure.
 // True if some output channel's weights are multiples of one power of two, and below 512 times it.
-inline bool may_sum_exactly(const float* weight, const Sweep& s) {
+inline bool may_sum_exactly(const Scalar* weight, const Sweep& s) {
     constexpr int kMantissaBits = 23, kMostBits = 9;
     const Index count = s.channels * Index(s.taps.size());
-    for (const float* row = weight; row < weight + s.channels * count; row += count) {
+    for (const Scalar* row = weight; row < weight + s.channels * count; row += count) {
         int highest = 0, lowest = 1 << 9;  // the bits that the row's weights use, as biased exponents
         for (Index i = 0; i < count && highest - lowest < kMostBits; ++i) {
-            std::uint32_t bits;
-            std::memcpy(&bits, row + i, sizeof bits);
+            const std::uint32_t bits = float_bits(row[i]);
             if (!(bits << 1)) continue;
             const int exponent = bits << 1 >> (kMantissaBits + 1);
             highest = std::max(highest, exponent + kMantissaBits);
@@ -48,7 +48,7 @@ class Loudness {
     Index channels_;
 
     template <int Rows>
-    BTR_INLINE void add_rows(const float* const* rows) {
+    BTR_INLINE void add_rows(const Scalar* const* rows) {
         Vec squares[Rows] = {};
         Ints bits{};
         const auto include = [&](Index first, int lanes) {
@@ -137,11 +137,11 @@ class RoundingCheck {
     float single_message(Place place, Index channel) const {
         const Sweep& s = conv_.sweep;
         const Index taps = Index(s.taps.size());
-        const float* weights = conv_.weights.of_channel(channel);
+        const Scalar* weights = conv_.weights.of_channel(channel);
         Vec total{};
         for (Index first = 0; first < taps; first += kLanes) {
             const int count = lanes_of(first / kLanes, taps);
-            const float* rows[kLanes];
+            const Scalar* rows[kLanes];
             for (int t = 0; t < count; ++t) rows[t] = conv_.sources.of(s.taps[first + t]).read(place, s.taps[first + t]);
             for (Index v = 0; v < conv_.weights.vectors(); ++v) {
                 const int lanes = lanes_of(v, s.channels);
@@ -190,9 +190,9 @@ class RoundingCheck {
 
    public:
     // `run` is n, above.
-    RoundingCheck(const Convolution& conv, Index run)
+    RoundingCheck(const Convolution& conv, Index run, bool rounded_factors = false)
         : conv_(conv),
-          bound_(0x1p-24f * (8 + std::sqrt(float(run))) * std::sqrt(float(conv.sweep.taps.size()))),
+          bound_((rounded_factors ? 0x1p-9f : 0x1p-24f * (8 + std::sqrt(float(run)))) * std::sqrt(float(conv.sweep.taps.size()))),
           quiet_(std::max(bound_, kQuiet / std::sqrt(float(conv.sweep.channels)))),
           direct_(conv, Block::kMostPositions),
           recomputed_(Block::kMostVectors * (Block::kMostPositions + 1)) {}

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "simd.h"
+#include "scalar.h"
 
 #if defined(_OPENMP)
 #include <omp.h>

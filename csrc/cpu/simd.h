@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
+#include "bfloat16.h"
 #include "index.h"
 
 #if defined(__SSE2__)
@@ -72,6 +74,52 @@ BTR_INLINE void store(float* to, Vec value, int count = kLanes) {
 #endif
     }
 }
+
+BTR_INLINE void store_unchanged(float* to, Vec value, int count) { store(to, value, count); }
+
+#if defined(BTR_BFLOAT16)
+// The first `count` values at `from`, and then zeros.
+template <class Bits>
+BTR_INLINE Bits load_bits(const Bfloat16Bits* from, int count) {
+    Bits bits{};
+    if (count * sizeof(Bfloat16Bits) == sizeof bits) {
+        std::memcpy(&bits, from, sizeof bits);
+    } else {
+#if defined(__SANITIZE_ADDRESS__)
+        std::memcpy(&bits, from, count * sizeof(Bfloat16Bits));
+#else
+        const __m512i wide = _mm512_maskz_loadu_epi16(__mmask32((1u << count) - 1), from);
+        std::memcpy(&bits, &wide, sizeof bits);
+#endif
+    }
+    return bits;
+}
+
+using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
+
+BTR_INLINE void store_bits(Bfloat16Bits* to, Halves bits, int count) {
+    if (count == kLanes) {
+        std::memcpy(to, &bits, sizeof bits);
+    } else {
+#if defined(__SANITIZE_ADDRESS__)
+        std::memcpy(to, &bits, count * sizeof(Bfloat16Bits));
+#else
+        _mm256_mask_storeu_epi16(to, __mmask16((1u << count) - 1), __m256i(bits));
+#endif
+    }
+}
+
+BTR_INLINE Vec load(const Bfloat16Bits* from, int count = kLanes) {
+    return Vec(Ints(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(load_bits<Halves>(from, count)))) << 16);
+}
+BTR_INLINE void store(Bfloat16Bits* to, Vec value, int count = kLanes) {
+    store_bits(to, Halves(_mm512_cvtneps_pbh(value)), count);
+}
+// For values that were loaded. Unlike rounding, it keeps subnormals.
+BTR_INLINE void store_unchanged(Bfloat16Bits* to, Vec value, int count) {
+    store_bits(to, __builtin_convertvector(Ints(value) >> 16, Halves), count);
+}
+#endif
 
 // Asks for a line to be brought into cache `Level`.
 template <int Level>
@@ -162,13 +210,19 @@ BTR_INLINE void transpose(Vec (&rows)[kLanes]) {
 }
 
 // Transposes a block of at most kLanes rows and columns.
-BTR_INLINE void transpose(const float* from, Index from_stride, int rows, int columns, float* to, Index to_stride,
+template <class From, class To>
+BTR_INLINE void transpose(const From* from, Index from_stride, int rows, int columns, To* to, Index to_stride,
                           int stored_lanes) {
     Vec block[kLanes];
     BTR_UNROLL for (int r = 0; r < kLanes; ++r) block[r] = r < rows ? load(from + r * from_stride, columns) : Vec{};
     transpose(block);
     BTR_UNROLL for (int c = 0; c < kLanes; ++c) {
-        if (c < columns) store(to + c * to_stride, block[c], stored_lanes);
+        if (c >= columns) continue;
+        if constexpr (std::is_same_v<From, To>) {
+            store_unchanged(to + c * to_stride, block[c], stored_lanes);
+        } else {
+            store(to + c * to_stride, block[c], stored_lanes);
+        }
     }
 }
 

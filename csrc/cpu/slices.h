@@ -37,7 +37,8 @@ class Slices {
     }
     BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
         for (T* row = (*this)[place]; count-- > 0; row += position_stride_) {
-            for (Index c = vectors.begin * kLanes; c < vectors.end * kLanes; c += 16) BTR_ISA::prefetch<2>(row + c);
+            for (Index c = vectors.begin * kLanes; c < vectors.end * kLanes; c += kScalarsPerLine)
+                BTR_ISA::prefetch<2>(row + c);
         }
     }
     Index step() const { return position_stride_; }
@@ -45,17 +46,17 @@ class Slices {
 
 // A map that taps read: beyond its edges it is zero, or it wraps along the slice.
 class Source {
-    Slices<const float> map_;
+    Slices<const Scalar> map_;
     Index slices_, length_;
     bool wrap_;
-    std::vector<float> zeros_;
+    std::vector<Scalar> zeros_;
 
    public:
-    Source(const float* data, const Sweep& s, bool may_wrap = true)
+    Source(const Scalar* data, const Sweep& s, bool may_wrap = true)
         : map_(data, s), slices_(s.slices()), length_(s.length()), wrap_(s.wrap && may_wrap), zeros_(s.channels) {}
 
     // What `first` reads, and the `count` - 1 places after it.
-    BTR_INLINE void read_run(Place p, Tap first, int count, const float** rows) const {
+    BTR_INLINE void read_run(Place p, Tap first, int count, const Scalar** rows) const {
         const Index begin = p.position + first.shift, slice = p.slice - first.lag;
         const bool present = 0 <= slice && slice < slices_;
         const Index low = std::clamp<Index>(-begin, 0, count),
@@ -65,7 +66,7 @@ class Source {
         for (Index q = high; q < count; ++q) rows[q] = read(p, {first.lag, first.shift + q});
     }
 
-    BTR_INLINE const float* read(Place p, Tap tap) const {
+    BTR_INLINE const Scalar* read(Place p, Tap tap) const {
         p.slice -= tap.lag;
         p.position += tap.shift;
         if (p.slice < 0 || p.slice >= slices_) return zeros_.data();
@@ -116,41 +117,70 @@ struct Panel {
     Index channels;
 };
 
-template <int Reads>
+// What a product sums over, and so what shares a lane of its factors: then a panel has that many fewer vectors, or
+// rows.
+enum class Over { Channels, Rows };
+
+template <Over Sum>
+constexpr Index gathered_rows(Index places) {
+    return Sum == Over::Rows ? ceil_div(places, kPacked) : places;
+}
+
+template <Over Sum, int Reads>
 BTR_INLINE void gather_rows(const Source& source, const Read* reads, Segment segment, Panel panel) {
-    constexpr Index kChunk = 32;
+    constexpr Index kChunk = 32, kWidth = Sum == Over::Channels ? kPacked * kLanes : kLanes;
+    const Index whole = std::min(panel.vectors.end, panel.channels / kWidth);
     Vec signs[Reads];
     BTR_UNROLL for (int i = 0; i < Reads; ++i) signs[i] = splat(reads[i].sign);
+    const auto signed_sum = [&](auto value_of) __attribute__((always_inline)) {
+        Vec sum = Reads == 1 ? value_of(0) : signs[0] * value_of(0);
+        BTR_UNROLL for (int i = 1; i < Reads; ++i) sum += signs[i] * value_of(i);
+        return sum;
+    };
     for (Index done = 0; done < segment.count; done += kChunk) {
         const int count = int(std::min(kChunk, segment.count - done));
-        const float* rows[Reads][kChunk];
-        for (int i = 0; i < Reads; ++i) source.read_run(segment.first, {reads[i].tap.lag, reads[i].tap.shift + done}, count, rows[i]);
-        for (Index v = panel.vectors.begin; v < panel.vectors.end; ++v) {
-            const int lanes = lanes_of(v, panel.channels);
-            Vec* to = panel.to + (v - panel.vectors.begin) * panel.stride + done;
-            for (int row = 0; row < count; ++row) {
-                Vec sum = signs[0] * load(rows[0][row] + v * kLanes, lanes);
-                BTR_UNROLL for (int i = 1; i < Reads; ++i) sum += signs[i] * load(rows[i][row] + v * kLanes, lanes);
-                to[row] = sum;
-            }
+        const Scalar* rows[Reads][kChunk];
+        for (int i = 0; i < Reads; ++i)
+            source.read_run(segment.first, {reads[i].tap.lag, reads[i].tap.shift + done}, count, rows[i]);
+        for (int row = 0; row < count; row += Sum == Over::Rows ? kPacked : 1) {
+            Vec* to = panel.to + gathered_rows<Sum>(done + row);
+            const auto gather_vector = [&](Index v, int lanes) __attribute__((always_inline)) {
+                const auto packed = [&](int i) { return load_packed(rows[i][row] + v * kWidth, lanes); };
+                Vec sums[kPacked] = {};
+                BTR_UNROLL for (int k = 0; k < kPacked; ++k) {
+                    if constexpr (Sum == Over::Channels) {
+                        sums[k] = signed_sum([&](int i) { return unpack(packed(i), k); });
+                    } else if (row + k < count) {
+                        sums[k] = signed_sum([&](int i) { return load(rows[i][row + k] + v * kWidth, lanes); });
+                    }
+                }
+                *to = Sum == Over::Channels && Reads == 1 ? packed(0) : pack(sums);
+                to += panel.stride;
+            };
+            // A place's channels are adjacent, so in this order the processor fetches ahead.
+            for (Index v = panel.vectors.begin; v < whole; ++v) gather_vector(v, kWidth);
+            if (whole < panel.vectors.end) gather_vector(whole, int(panel.channels - whole * kWidth));
         }
     }
 }
 
-// Writes the signed sum of one, two or four reads for each place of the segments. Returns the number of rows.
-inline Index gather(const Source& source, const std::vector<Read>& reads, const Segment* segments, Index count, Panel panel) {
+// Writes the signed sum of one, two or four reads for each place of the segments, as factors. A lone read must be
+// positive. Returns the number of rows.
+template <Over Sum>
+Index gather(const Source& source, const std::vector<Read>& reads, const Segment* segments, Index count, Panel panel) {
     const Vec* start = panel.to;
-    for (const Segment* segment = segments; segment < segments + count; panel.to += segment++->count) {
-        if (reads.size() == 1) gather_rows<1>(source, reads.data(), *segment, panel);
-        if (reads.size() == 2) gather_rows<2>(source, reads.data(), *segment, panel);
-        if (reads.size() == 4) gather_rows<4>(source, reads.data(), *segment, panel);
+    for (const Segment* segment = segments; segment < segments + count; ++segment) {
+        if (reads.size() == 1) gather_rows<Sum, 1>(source, reads.data(), *segment, panel);
+        if (reads.size() == 2) gather_rows<Sum, 2>(source, reads.data(), *segment, panel);
+        if (reads.size() == 4) gather_rows<Sum, 4>(source, reads.data(), *segment, panel);
+        panel.to += gathered_rows<Sum>(segment->count);
     }
     return panel.to - start;
 }
 
 // The places that one DFT's input covers, from what `first` reads onwards.
 struct Window {
-    const float* rows[kLargestTransform];
+    const Scalar* rows[kLargestTransform];
     int size;
 
     Window(const Source& source, Place place, Tap first, int size) : size(size) {

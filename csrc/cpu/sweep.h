@@ -57,26 +57,26 @@ void visit_slices(const Convolution& conv, Plan plan, Range updated, const Recei
                    : visit_with<DirectMessages>(conv, plan, updated, receive);
 }
 
-inline Weights packed_weights(const float* raw, const Sweep& s, bool adjoint, Plan plan, const Schedule& schedule) {
+inline Weights packed_weights(const Scalar* raw, const Sweep& s, bool adjoint, Plan plan, const Schedule& schedule) {
     Weights weights(raw, s, adjoint, plan.transform, schedule);
     in_parallel(s.threads, plan.row_groups * plan.channel_groups,
                 [&](Team team) { weights.pack(team.share_of(weights.vectors())); });
     return weights;
 }
 
-inline Plan plan_for_weights(const Sweep& s, const float* weight) {
-    return plan_recurrence(may_sum_exactly(weight, s) ? s.summed_directly() : s);
+inline Sweep suited_to(const Scalar* weight, const Sweep& s) {
+    return may_sum_exactly(weight, s) ? s.summed_directly() : s;
 }
 
-inline Index map_bytes(const Sweep& s) { return s.batch * s.channels * s.height * s.width * Index(sizeof(float)); }
+inline Index map_bytes(const Sweep& s) { return s.batch * s.channels * s.height * s.width * Index(sizeof(Scalar)); }
 
-// y = x + relu(message + bias), and the mask.
+// y = x + relu(message + bias), and the mask unless it is null.
 struct Activate {
     static constexpr bool kHasRelu = true, kFeedsBack = true;
-    Slices<const float> x;
-    Slices<float> y;
+    Slices<const Scalar> x;
+    Slices<Scalar> y;
     Slices<MaskWord> mask;
-    const float* biases;
+    const Scalar* biases;
     Index channels;
 
     BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
@@ -89,13 +89,14 @@ struct Activate {
     BTR_INLINE void update(Place place, Index count, Index v, PreActivation pre_activation) const {
         const int lanes = lanes_of(v, channels), bit = int(v % kVectorsPerWord) * kLanes;
         const Index step = x.step(), word_step = mask.step();
-        const float* from = x[place] + v * kLanes;
-        float* to = y[place] + v * kLanes;
-        MaskWord* words = mask[place] + v / kVectorsPerWord;
+        const Scalar* from = x[place] + v * kLanes;
+        Scalar* to = y[place] + v * kLanes;
+        MaskWord* words = mask[place] ? mask[place] + v / kVectorsPerWord : nullptr;
         for (Index p = 0; p < count; ++p) {
             const Vec z = pre_activation(p);
             const Ints blocked = z <= 0;  // false for NaN, which must pass
             store(to + p * step, load(from + p * step, lanes) + (blocked ? Vec{} : z), lanes);
+            if (!words) continue;
             const unsigned passed = ~to_bits(blocked) & ((1u << lanes) - 1);
             words[p * word_step] = MaskWord(bit ? words[p * word_step] | passed << bit : passed);
         }
@@ -111,9 +112,9 @@ struct Activate {
 // dx = grad + message, and dz = dx where the mask is set.
 struct Gate {
     static constexpr bool kHasRelu = false, kFeedsBack = true;
-    Slices<const float> grad;
+    Slices<const Scalar> grad;
     Slices<const MaskWord> mask;
-    Slices<float> dx, dz;
+    Slices<Scalar> dx, dz;
     Index channels;
 
     BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
@@ -124,8 +125,8 @@ struct Gate {
     void operator()(Place place, Index count, Index v, const Vec* messages) const {
         const int lanes = lanes_of(v, channels), bit = int(v % kVectorsPerWord) * kLanes;
         const Index step = grad.step(), word_step = mask.step();
-        const float* from = grad[place] + v * kLanes;
-        float *total = dx[place] + v * kLanes, *gated = dz[place] + v * kLanes;
+        const Scalar* from = grad[place] + v * kLanes;
+        Scalar *total = dx[place] + v * kLanes, *gated = dz[place] + v * kLanes;
         const MaskWord* words = mask[place] + v / kVectorsPerWord;
         for (Index p = 0; p < count; ++p) {
             const Vec h = load(from + p * step, lanes) + messages[p];
@@ -142,38 +143,39 @@ struct Gate {
 // dx += message.
 struct Add {
     static constexpr bool kHasRelu = false, kFeedsBack = false;
-    Slices<float> dx;
+    Slices<Scalar> dx;
     Index channels;
 
     BTR_INLINE void prefetch(Place place, Index count, Range vectors) const { dx.prefetch(place, count, vectors); }
     void operator()(Place place, Index count, Index v, const Vec* messages) const {
         const int lanes = lanes_of(v, channels);
-        float* to = dx[place] + v * kLanes;
+        Scalar* to = dx[place] + v * kLanes;
         for (Index p = 0; p < count; ++p, to += dx.step()) store(to, load(to, lanes) + messages[p], lanes);
     }
     void skip(Place, Index, Index) const {}
 };
 
-inline Plan sweep(const Sweep& s, const float* x, const float* weight, const float* bias, float* y, MaskWord* mask) {
+inline Plan sweep(const Sweep& s, const Scalar* x, const Scalar* weight, const Scalar* bias, Scalar* y,
+                  MaskWord* mask) {
     prefer_huge_pages(y, map_bytes(s));
-    const Plan plan = plan_for_weights(s, weight);
+    const Plan plan = plan_forward(suited_to(weight, s));
     const Schedule schedule(s.taps, plan.period);
     const Weights weights = packed_weights(weight, s, false, plan, schedule);
     const Sources sources{{y, s}, {x, s}};
-    const Activate activate{{x, s}, {y, s}, {mask, s, ceil_div(s.channels, kMaskBits)}, bias, s.channels};
+    const Activate activate{{x, s}, {y, s}, {mask, s, mask ? ceil_div(s.channels, kMaskBits) : 0}, bias, s.channels};
     visit_slices({s, sources, weights, schedule, direct_terms(s.taps)}, plan, {1, s.slices() - s.skip_last}, activate);
     return plan;
 }
 
-inline Plan sweep_adjoint(const Sweep& forward, const float* grad, const float* weight, const MaskWord* mask, float* dx,
-                          float* dz) {
+inline Plan sweep_adjoint(const Sweep& forward, const Scalar* grad, const Scalar* weight, const MaskWord* mask,
+                          Scalar* dx, Scalar* dz) {
     Sweep s = forward;  // the same lags, travelling the other way, with the stencil mirrored along the slice
     s.reverse = !s.reverse;
     std::reverse(s.taps.begin(), s.taps.end());
     for (Tap& tap : s.taps) tap.shift = -tap.shift;
 
-    for (float* output : {dx, dz}) prefer_huge_pages(output, map_bytes(s));
-    const Plan plan = plan_for_weights(s, weight);
+    for (Scalar* output : {dx, dz}) prefer_huge_pages(output, map_bytes(s));
+    const Plan plan = plan_recurrence(suited_to(weight, s));
     const Schedule schedule(s.taps, plan.period), hoisted = schedule.only(false);
     const Weights weights = packed_weights(weight, s, true, plan, schedule);
     const Sources sources{{dz, s}, {dz, s}};

@@ -3,6 +3,7 @@
 // The fast methods get each value as a difference of larger sums, so its error follows the largest of those. A
 // value below 2^-10 of that sum has lost ten bits, or is the rounding of an exact zero. By chance that is one value
 // in 600. Where it is over a sixteenth of a tap's, or a value is not finite, the tap is summed again directly.
+// With factors rounded to bfloat16, the level is 2^-7.
 #pragma once
 
 #include <cfloat>
@@ -13,8 +14,8 @@
 namespace btr::BTR_ISA {
 
 class WeightGradient {
-    static constexpr Index kMostTiles = 160;
-    static constexpr float kCancelled = 0x1p-10f;
+    static constexpr Index kMostTiles = 160 * kPacked;
+    static constexpr float kCancelled = 0x1p-10f, kCancelledWhenRounded = 0x1p-7f;
     static constexpr Index kMostlyCancelled = 16;
 
     // Of one tap's values.
@@ -22,9 +23,9 @@ class WeightGradient {
         Index rounded = 0, cancelled = 0;  // the first leaves out those whose sums were all zero
         bool finite = true;
 
-        BTR_INLINE void add(Vec values, Ints largest_sum) {
+        BTR_INLINE void add(Vec values, Ints largest_sum, float level = kCancelled) {
             rounded += __builtin_popcount(to_bits(largest_sum != 0));
-            cancelled += __builtin_popcount(to_bits(abs(values) < Vec(largest_sum) * kCancelled));
+            cancelled += __builtin_popcount(to_bits(abs(values) < Vec(largest_sum) * level));
             finite &= !to_bits(magnitude(values) > magnitude(splat(FLT_MAX)));
         }
     };
@@ -48,6 +49,12 @@ class WeightGradient {
     Index capacity_, stride_, vectors_, padded_, planes_;
     Buffer sums_;  // [row group][written vector], then [tap][read channel] or [pair][read channel][2]
 
+    // Wide sums are far from the cache, so each visit adds more to them.
+    static Index tiles_per_sum(Index channels, int transform) {
+        if (transform) return channels <= 256 ? 64 : 96;
+        return channels <= 256 ? 64 * kPacked : kMostTiles;
+    }
+
     Index vector_stride() const { return planes_ * padded_ + 1; }
     Index group_stride() const { return vectors_ * vector_stride(); }
 
@@ -65,11 +72,11 @@ class WeightGradient {
                     extended[i] = at_edge ? with_halo(own, group) : own;
                     extended[i].first.slice += phase;
                 }
-                const Index depth = gather(dz_, served_[phase][g], extended, count,
-                                           {worker.written.get(), stride_, worker.vectors, s_.channels});
+                const Index depth = gather<Over::Rows>(dz_, served_[phase][g], extended, count,
+                                                       {worker.written.get(), stride_, worker.vectors, s_.channels});
                 for (const Term& term : group.terms) {
-                    gather(sources_.of(term.reads[0].tap), term.reads, extended, count,
-                           {worker.read.get(), stride_, {0, vectors_}, s_.channels});
+                    gather<Over::Rows>(sources_.of(term.reads[0].tap), term.reads, extended, count,
+                                       {worker.read.get(), stride_, {0, vectors_}, s_.channels});
                     const Product product{worker.read.get(),
                                           stride_,
                                           worker.written.get(),
@@ -126,14 +133,15 @@ class WeightGradient {
         for_each_piece(worker.tiles, capacity_, [&](Range pass) {
             Place places[kMostTiles];
             tiling_.locate(pass, {0, blocks_}, places);
-            for (Index i = 0; i < pass.size(); ++i) places[i].slice = !s_.updates_first + places[i].slice * plan_.period;
+            for (Index i = 0; i < pass.size(); ++i)
+                places[i].slice = !s_.updates_first + places[i].slice * plan_.period;
             plan_.transform ? add_frequencies(worker, places, pass.size(), pass.begin > worker.tiles.begin)
                             : add_terms(worker, places, pass.size());
         });
     }
 
     // Adds up the row groups, and writes (written channel, read channel, tap).
-    void unpack(Index v, float* dweight, Census* census) const {
+    void unpack(Index v, Scalar* dweight, Census* census) const {
         const Index taps = Index(s_.taps.size()), parts = plan_.transform ? 2 : 1;
         Vec* sums = sums_.get() + v * vector_stride();
         for (int group = 1; group < plan_.row_groups; ++group) {
@@ -151,7 +159,7 @@ class WeightGradient {
                     value += sums[plane * padded_ + c];
                     largest = max(largest, magnitude(sums[plane * padded_ + c]));
                 }
-                own.add(value, largest);
+                own.add(value, largest, kRoundsFactors ? kCancelledWhenRounded : kCancelled);
             }
             census[t] = own;
         }
@@ -178,7 +186,7 @@ class WeightGradient {
     }
 
    public:
-    WeightGradient(const Sweep& s, const float* dz, const float* x, const float* y)
+    WeightGradient(const Sweep& s, const Scalar* dz, const Scalar* x, const Scalar* y)
         : s_(s),
           sources_{{y, s}, {x ? x : y, s}},
           dz_(dz, s, false),
@@ -188,9 +196,7 @@ class WeightGradient {
           schedule_(s.taps, plan_.period),
           shared_planes_(s.taps.size()),
           blocks_(ceil_div(s.slices() - !s.updates_first - s.skip_last, plan_.period)),
-          capacity_(s.channels <= 256 ? 64
-                    : plan_.transform ? 96
-                                      : kMostTiles),  // wide sums are far from the cache
+          capacity_(tiles_per_sum(s.channels, plan_.transform)),
           stride_(rows_with_halos(s, schedule_, capacity_) | 1),
           vectors_(ceil_div(s.channels, kLanes)),
           padded_(vectors_ * kLanes + 1),
@@ -209,7 +215,7 @@ class WeightGradient {
     }
 
     // Returns the taps that must be summed again.
-    std::vector<Index> write(float* dweight) const {
+    std::vector<Index> write(Scalar* dweight) const {
         const Index tiles = s_.batch * blocks_ * tiling_.per_slice, pairs = plan_.transform / 2;
         std::vector<Worker> workers;
         for (int rows = 0; rows < plan_.row_groups; ++rows) {
@@ -242,15 +248,15 @@ class WeightGradient {
     }
 };
 
-inline Index weight_gradient(const Sweep& s, const float* dz, const float* x, const float* y, float* dweight) {
+inline Index weight_gradient(const Sweep& s, const Scalar* dz, const Scalar* x, const Scalar* y, Scalar* dweight) {
     const Index pairs = s.channels * s.channels, taps = Index(s.taps.size());
-    prefer_huge_pages(dweight, pairs * taps * Index(sizeof(float)));
+    prefer_huge_pages(dweight, pairs * taps * Index(sizeof(Scalar)));
     std::vector<Index> doubtful;
     for (Index t : WeightGradient(s, dz, x, y).write(dweight)) {
         if (s.wrap || std::abs(s.taps[t].shift) < s.length()) {
             doubtful.push_back(t);
         } else {  // it reads only padding, as is common on small maps
-            for (Index pair = 0; pair < pairs; ++pair) dweight[pair * taps + t] = 0;
+            for (Index pair = 0; pair < pairs; ++pair) dweight[pair * taps + t] = Scalar{};
         }
     }
     const Index count = Index(doubtful.size());
@@ -259,7 +265,7 @@ inline Index weight_gradient(const Sweep& s, const float* dz, const float* x, co
     Sweep part = s.summed_directly();
     part.taps.clear();
     for (Index t : doubtful) part.taps.push_back(s.taps[t]);
-    std::vector<float> direct(pairs * count);
+    std::vector<Scalar> direct(pairs * count);
     WeightGradient(part, dz, x, y).write(direct.data());
     for (Index pair = 0; pair < pairs; ++pair) {
         for (Index i = 0; i < count; ++i) dweight[pair * taps + doubtful[i]] = direct[pair * count + i];

@@ -8,7 +8,7 @@
 namespace btr::BTR_ISA {
 
 class Weights {
-    const float* raw_;  // (written channel, read channel, tap)
+    const Scalar* raw_;  // (written channel, read channel, tap)
     Index channels_, taps_;
     bool adjoint_;
     int transform_;
@@ -17,7 +17,7 @@ class Weights {
 
    public:
     // The adjoint's matrices are transposed, and its taps are in reverse order.
-    Weights(const float* raw, const Sweep& s, bool adjoint, int transform, const Schedule& schedule)
+    Weights(const Scalar* raw, const Sweep& s, bool adjoint, int transform, const Schedule& schedule)
         : raw_(raw),
           channels_(s.channels),
           taps_(Index(s.taps.size())),
@@ -30,9 +30,10 @@ class Weights {
 
     Index vectors() const { return ceil_div(channels_, kLanes); }
 
-    // [written vector][tap, or after those a sum of taps][read channel]
-    Index tap_stride() const { return (taps_ + Index(schedule_.sums.size())) * channels_ + kSkew; }
-    Vec* tap(Index v, Index t) const { return by_tap_.get() + v * tap_stride() + t * channels_; }
+    // [written vector][tap, or after those a sum of taps][read channel, packed]
+    Index depth() const { return ceil_div(channels_, kPacked); }
+    Index tap_stride() const { return (taps_ + Index(schedule_.sums.size())) * depth() + kSkew; }
+    Vec* tap(Index v, Index t) const { return by_tap_.get() + v * tap_stride() + t * depth(); }
 
     // [written vector][pair][read channel][2], with the inverse DFT's 1 / n folded in
     Index frequency_stride() const { return transform_ ? transform_ * channels_ + kSkew : 0; }
@@ -44,40 +45,54 @@ class Weights {
     Vec norm(Index v) const { return norms_.get()[v]; }
 
     // Forward only: (read channel, tap).
-    const float* of_channel(Index written) const { return raw_ + written * channels_ * taps_; }
+    const Scalar* of_channel(Index written) const { return raw_ + written * channels_ * taps_; }
 
     void pack(Range written) {
-        const Index lane_stride = adjoint_ ? taps_ : channels_ * taps_,
-                    read_stride = adjoint_ ? channels_ * taps_ : taps_;
-        const Index tap_step = (adjoint_ ? -channels_ : channels_) * kLanes;
         const Dft dft = dft_of_size(transform_);
         Vec signal[kLargestTransform] = {};
         for (Index v = written.begin; v < written.end; ++v) {
             Vec squares{};
-            for (Index c = 0; c < channels_; ++c) {
-                const float* from = raw_ + v * kLanes * lane_stride + c * read_stride;
-                for (Index t = 0; t < taps_; t += kLanes) {
-                    float* to = reinterpret_cast<float*>(tap(v, adjoint_ ? taps_ - 1 - t : t) + c);
-                    transpose(from + t, lane_stride, lanes_of(v, channels_), lanes_of(t / kLanes, taps_), to, tap_step,
-                              kLanes);
-                }
-                Vec channel_squares{};
-                for (Index t = 0; t < taps_; ++t) channel_squares += tap(v, t)[c] * tap(v, t)[c];
-                squares += channel_squares;
+            for (Index d = 0; d < depth(); ++d) {
+                pack_taps(v, d);
                 for (std::size_t i = 0; i < schedule_.sums.size(); ++i) {
-                    Vec sum{};
-                    for (Index t : schedule_.sums[i]) sum += tap(v, t)[c];
-                    tap(v, taps_ + Index(i))[c] = sum;
+                    Vec sums[kPacked] = {};
+                    for (Index t : schedule_.sums[i]) {
+        BTR_UNROLL for (int k = 0; k < kPacked; ++k) sums[k] += unpack(tap(v, t)[d], k);
+                    }
+                    tap(v, taps_ + Index(i))[d] = BTR_ISA::pack(sums);
                 }
-                if (!transform_) continue;
-                for (Index t = 0; t < taps_; ++t) signal[t] = tap(v, t)[c] / float(transform_);
-                dft.forward(signal, frequency(v, 0) + 2 * c, 2 * channels_);
+                for (Index c = d * kPacked; c < std::min(channels_, (d + 1) * kPacked); ++c) {
+                    const auto weight = [&](Index t) { return unpack(tap(v, t)[d], int(c - d * kPacked)); };
+                    Vec channel_squares{};
+                    for (Index t = 0; t < taps_; ++t) channel_squares += weight(t) * weight(t);
+                    squares += channel_squares;
+                    if (!transform_) continue;
+                    for (Index t = 0; t < taps_; ++t) signal[t] = weight(t) / float(transform_);
+                    dft.forward(signal, frequency(v, 0) + 2 * c, 2 * channels_);
+                }
             }
             for (int lane = 0; lane < kLanes; ++lane) norms_.get()[v][lane] = std::sqrt(squares[lane]);
         }
     }
 
    private:
+    BTR_INLINE void pack_taps(Index v, Index d) {
+        const Index lane_stride = adjoint_ ? taps_ : channels_ * taps_,
+                    read_stride = adjoint_ ? channels_ * taps_ : taps_;
+        for (Index first = 0; first < taps_; first += kLanes) {
+            const int count = lanes_of(first / kLanes, taps_);
+            Vec by_tap[kLanes][kPacked];
+            for (int k = 0; k < kPacked; ++k) {
+                const Index c = d * kPacked + k;
+                const Scalar* from = raw_ + v * kLanes * lane_stride + std::min(c, channels_ - 1) * read_stride + first;
+                transpose(from, lane_stride, c < channels_ ? lanes_of(v, channels_) : 0, count,
+                          reinterpret_cast<float*>(by_tap[0] + k), kPacked * kLanes, kLanes);
+            }
+            for (Index t = first; t < first + count; ++t)
+                tap(v, adjoint_ ? taps_ - 1 - t : t)[d] = BTR_ISA::pack(by_tap[t - first]);
+        }
+    }
+
     static constexpr Index kSkew = 5;  // keeps vectors that are read together out of one cache set
 };
 

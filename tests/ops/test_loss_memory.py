@@ -104,4 +104,4 @@ def test_a_large_gradient_s_memory_is_reused_only_when_every_view_is_gone(memory
 def test_the_process_keeps_a_bounded_number_of_bytes():
     for mebibytes in range(20, 200, 10):
         recycling.empty_like(torch.empty(mebibytes << 18))
-        assert sum(block.nbytes for block in recycling._spares.values()) <= recycling.KEPT_BYTES
+        assert recycling.kept_bytes() <= recycling.KEPT_BYTES

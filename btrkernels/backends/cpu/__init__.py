@@ -1,4 +1,4 @@
-"""The "cpu" back end: the vectorised C++ kernels of csrc/cpu, which compute in float32."""
+"""The "cpu" back end: the vectorised C++ kernels of csrc/cpu."""
 
 from .extension import INSTRUCTION_SETS as INSTRUCTION_SETS
 from .losses import CpuLosses
