@@ -18,9 +18,15 @@ struct ResidentArgs {
   const typename P::Value* weights;  // [written][tap][read]
 };
 
-// __syncthreads, for warps that reach it at different places in the code.
+// PTX's numbered barriers, which open once `threads` threads have reached them. One that arrives does not wait.
 #ifdef __NVCC__  // The emulator has its own.
-__device__ __forceinline__ void meet_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
+__device__ __forceinline__ void barrier_sync(int number, int threads) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void barrier_arrive(int number, int threads) {
+  asm volatile("barrier.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
 #endif
 
 // The weights of a block's 16 output channels, and one warp's products with them.
@@ -144,14 +150,17 @@ class ResidentProducts {
     for (int sum = 0; sum < kLags; ++sum) sums[sum] = {};
   }
 
-  // Adds the window's products, if it shows a slice, and stores the sums that are then complete.
-  __device__ __forceinline__ void advance(bool has_window) {
+  // Adds the window's products, if it shows a slice.
+  __device__ __forceinline__ void multiply(bool has_window) {
     const int first_tap = has_window ? 0 : kMaxTaps;
     if constexpr (P::kOnTensorCores) {
       has_window & layout.unrolled ? add_unrolled() : add_any_stencil(kept(first_tap));
     } else {
       add_any_stencil(first_tap);
     }
+  }
+
+  __device__ __forceinline__ void store_complete_sums() const {
     float* const complete = shared_at<float>(sums_at);
     if constexpr (kLags > 1) {
       layout.hoisted ? sums[1].store(complete, kFragment) : sums[0].store(complete, kFragment);
@@ -296,7 +305,7 @@ class StepFinisher {
   }
 };
 
-// A second group of warps runs one barrier behind the first, so one multiplies while the other waits for L2.
+// Two groups of warps take turns on the tensor cores, so one multiplies while the other waits for L2.
 template <class P, int kFragments, int kLags>
 __global__ __launch_bounds__(kThreads, 1) void resident_pass(const __grid_constant__ ResidentArgs<P> args) {
   const Walk& walk = args.walk;
@@ -306,7 +315,13 @@ __global__ __launch_bounds__(kThreads, 1) void resident_pass(const __grid_consta
   WindowLoader<P, kFragments> loader(args, me);
   StepFinisher<P, kFragments> finisher(args, me);
 
-  for (int i = 0; i <= me.group; ++i) meet_block();  // The weights and the tables are in place.
+  // A group's turn comes when its window is complete and the other group, if any, has issued its products.
+  const int own_turn = 1 + me.group, others_turn = 2 - me.group, own_sums = 3 + me.group;
+  const auto pass_turn = [&] {
+    if (layout.groups == 2) barrier_arrive(others_turn, kThreads);
+  };
+  __syncthreads();  // The weights and the tables are in place.
+  if (me.group == 1) pass_turn();
 #pragma unroll 1
   for (int wave_first = 0; wave_first < walk.batch; wave_first += layout.groups * layout.images) {
     const int first_image = min(wave_first + me.group * layout.images, walk.batch);
@@ -317,9 +332,15 @@ __global__ __launch_bounds__(kThreads, 1) void resident_pass(const __grid_consta
     finisher.fetch(0);
 #pragma unroll 1
     for (int step = 0, has_window = layout.hoisted;; ++step, has_window = true) {
-      meet_block();  // The window is complete, and the last sums have been read.
-      if (products.takes_part) products.advance(has_window);
-      meet_block();  // The sums are complete, and the window has been read.
+      barrier_sync(own_turn, kThreads);  // The window is complete, and the last sums have been read.
+      if (products.takes_part) {
+        products.multiply(has_window);
+        pass_turn();
+        products.store_complete_sums();
+      } else {
+        pass_turn();
+      }
+      barrier_sync(own_sums, layout.group_threads());  // The sums are complete, and the window has been read.
       finisher.finish(step);
       if (step + 1 == walk.steps) break;
       loader.request_slice();
@@ -330,7 +351,7 @@ __global__ __launch_bounds__(kThreads, 1) void resident_pass(const __grid_consta
     }
     finisher.leave_step();
   }
-  for (int i = me.group + 1; i < layout.groups; ++i) meet_block();  // pairs with the second group's last
+  if (layout.groups == 2 && me.group == 0) barrier_sync(own_turn, kThreads);  // leaves no barrier half full
 }
 
 }  // namespace btr

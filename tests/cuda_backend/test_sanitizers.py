@@ -45,8 +45,7 @@ def test_removing_any_barrier_is_caught():
         f"{path.name}:{number}"
         for path in sorted((ROOT / "csrc" / "cuda").glob("*.cu*"))
         for number, text in enumerate(path.read_text().splitlines(), 1)
-        if re.search(r"(__syncthreads|meet_block)\(\);|  (load|store)_relaxed\(", text)
-        and "pairs with" not in text
+        if re.search(r"^ +(__syncthreads|barrier_sync|store_relaxed)\(|\) load_relaxed\(", text)
     ]
     assert len(lines) >= 10
     statuses = dict(map(str.split, run(70, "thread", *lines).stdout.splitlines()))
