@@ -5,7 +5,7 @@ pybind11_add_module(_cpu NO_EXTRAS bindings.cpp loss_bindings.cpp resa_bindings.
 set(flags_portable "")
 set(flags_avx2 -mavx2 -mfma)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
-set(flags_avx512_bfloat16 ${flags_avx512} -mavx512bf16 -DBTR_BFLOAT16)
+set(flags_avx512_bfloat16 ${flags_avx512} -mavx512bf16 -mavx512vnni -DBTR_BFLOAT16)
 
 # Oldest first: the linker keeps the first copy of an inline library function, which all can then run.
 set(instruction_sets portable)

@@ -46,7 +46,8 @@ py::dict instruction_sets() {
 // The build for bfloat16 maps that goes with an instruction set, if there is one and this processor can run it.
 py::object bfloat16_kernels([[maybe_unused]] const std::string& instruction_set) {
 #if defined(BTR_BUILDS_BFLOAT16)
-    if (instruction_set == "avx512" && __builtin_cpu_supports("avx512bf16")) return py::cast(avx512_bfloat16::kernels);
+    if (instruction_set == "avx512" && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni"))
+        return py::cast(avx512_bfloat16::kernels);
 #endif
     return py::none();
 }

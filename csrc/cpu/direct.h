@@ -106,7 +106,8 @@ class DirectMessages {
           segments_(capacity),
           extended_(capacity),
           loudness_(conv, period_ > 1 ? tiles : 0),
-          check_(conv, std::min(conv.sweep.channels, kChannelsPerProduct), kRoundsFactors) {}
+          check_(conv, std::min(conv.sweep.channels, kChannelsPerProduct),
+                 kRoundsFactors ? Factors::Rounded : Factors::Floats) {}
 
     template <class Receiver>
     void send(const Pass& pass, const Receiver& receive) {

@@ -5,11 +5,12 @@
 //   out    [output vector][row or channel][Parts]
 //
 // The complex form computes left · conj(right) in three multiplications, for which `left` also holds re + im.
-// Its factors are floats. The real form's are packed as scalar.h says, and its depth counts lanes.
+// Factors may be packed two to a lane (scalar.h, quantise.h), and the depth counts lanes.
 #pragma once
 
 #include <array>
 
+#include "quantise.h"
 #include "slices.h"
 
 namespace btr::BTR_ISA {
@@ -21,6 +22,7 @@ struct Real {
 struct Complex {
     static constexpr int kParts = 2, kLeftParts = 3, kRows = 4, kVectors = kRegisters / 16;
 };
+struct QuantisedComplex : Complex {};  // see quantise.h
 
 struct Product {
     const Vec* left;
@@ -37,6 +39,7 @@ struct Product {
 template <class Field, Over Sum, int Rows, int Vectors>
 void multiply_block(const Product& p, const float* left, const Vec* right, Vec* out, const Vec* upcoming) {
     constexpr int kParts = Field::kParts, kTerms = Field::kLeftParts;
+    constexpr bool kQuantised = std::is_same_v<Field, QuantisedComplex>;
     constexpr int kRowStep = Sum == Over::Channels ? kTerms * kLanes : 1;
     constexpr int kDepthStep = Sum == Over::Channels ? 1 : kTerms * kLanes;
     Vec sums[Rows][Vectors][kTerms];
@@ -55,7 +58,11 @@ void multiply_block(const Product& p, const float* left, const Vec* right, Vec* 
             Vec b[Vectors][kTerms];
             BTR_UNROLL for (int v = 0; v < Vectors; ++v) {
                 BTR_UNROLL for (int i = 0; i < kParts; ++i) b[v][i] = right[v * right_stride + i];
-                if constexpr (kTerms == 3) b[v][2] = b[v][0] - b[v][1];
+                if constexpr (kQuantised) {
+                    b[v][2] = subtract_integers(b[v][0], b[v][1]);
+                } else if constexpr (kTerms == 3) {
+                    b[v][2] = b[v][0] - b[v][1];
+                }
             }
             if constexpr (Sum == Over::Channels) {
                 BTR_UNROLL for (int i = 0; i < kParts * kLanes / 16; ++i) __builtin_prefetch(upcoming + i, 0, 2);
@@ -63,10 +70,14 @@ void multiply_block(const Product& p, const float* left, const Vec* right, Vec* 
             }
             BTR_UNROLL for (int r = 0; r < Rows; ++r) {
                 BTR_UNROLL for (int t = 0; t < kTerms; ++t) {
-                    const Vec element = splat(a[r * kRowStep + t * kLanes]);
+                    const Vec element = broadcast(a + r * kRowStep + t * kLanes);
                     BTR_UNROLL for (int v = 0; v < Vectors; ++v) {
                         Vec& sum = sums[r][v][t];
-                        sum = kTerms == 1 ? add_products(sum, element, b[v][t]) : sum + element * b[v][t];
+                        if constexpr (kQuantised) {
+sum = add_integer_products(sum, element, b[v][t]);
+} else {
+sum = kTerms == 1 ? add_products(sum, element, b[v][t]) : sum + element * b[v][t];
+}
                     }
                 }
             }
@@ -80,11 +91,17 @@ void multiply_block(const Product& p, const float* left, const Vec* right, Vec* 
         BTR_UNROLL for (int v = 0; v < Vectors; ++v) {
             Vec(&s)[kTerms] = sums[r][v];
             if constexpr (kTerms == 3) {
+                using Wrapping = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
+                using Part = std::conditional_t<kQuantised, Wrapping, Vec>;
                 if (!real_pair) {
-                    const Vec re = s[0] + s[1];
-                    s[1] += s[2] - s[0];
-                    s[0] = re;
+                    const Part re = Part(s[0]) + Part(s[1]);
+                    s[1] = Vec(Part(s[1]) + (Part(s[2]) - Part(s[0])));
+                    s[0] = Vec(re);
                 }
+            }
+            if constexpr (kQuantised) {  // each factor's unit follows its last value
+                BTR_UNROLL for (int i = 0; i < kParts; ++i)
+                    s[i] = __builtin_convertvector(Ints(s[i]), Vec) * right[v * right_stride] * left[r * kRowStep];
             }
             Vec* to = out + v * out_stride + r * kParts;
             BTR_UNROLL for (int i = 0; i < kParts; ++i) to[i] = accumulate ? to[i] + s[i] : s[i];

@@ -116,7 +116,7 @@ inline Plan plan_recurrence(const Sweep& s) {
     });
 }
 
-// Karatsuba's factors, rounded to bfloat16, would flip three times as many ReLUs as the loop does.
+// Karatsuba's factors, rounded to bfloat16, would flip more ReLUs than the loop does.
 inline Plan plan_forward(const Sweep& s) {
     Sweep exact = s;
     if (kRoundsFactors) exact.period = 1;

@@ -7,12 +7,13 @@
 //   bound = 2^-24 * (8 + sqrt(n)) * sqrt(T) * |w| * L
 //
 // sqrt(T) |w| L bounds the sum of the products' magnitudes, and roundings add up as a random walk. (Those of many
-// identical terms do not, in a direct sum either.) With factors rounded to bfloat16, 2^-9 replaces the first two
-// terms. A message is recomputed directly unless it is clear of the bound:
+// identical terms do not, in a direct sum either.) The first two factors become 2^-14 for quantised spectra, and
+// 2^-9 for sums rounded to bfloat16. A message is recomputed directly unless it is clear of the bound:
 //
 //   - before a ReLU, each value must be further than `bound` from zero, or its sign is not known;
 //   - at each position, some channel must be above `bound`, or the whole message may be exactly zero. Before a
 //     ReLU it must be above |w| L / (32 sqrt(C)), so that a quiet position beside a loud one keeps its digits.
+//     With quantised spectra it must also be above |w| L / 128.
 #pragma once
 
 #include <cfloat>
@@ -98,10 +99,18 @@ struct Block {
     Place place(Index position) const { return {first.image, first.slice, first.position + position}; }
 };
 
+enum class Factors { Floats, Quantised, Rounded };
+
+// The bound, per unit of sqrt(T) |w| L.
+inline float unit_error(Index run, Factors factors) {
+    if (factors == Factors::Floats) return 0x1p-24f * (8 + std::sqrt(float(run)));
+    return factors == Factors::Quantised ? 0x1p-14f : 0x1p-9f;
+}
+
 class RoundingCheck {
     using Positions = std::uint32_t;  // one bit each
     static_assert(Block::kMostPositions <= 32);
-    static constexpr float kQuiet = 1.f / 32;
+    static constexpr float kQuiet = 1.f / 32, kQuietWhenQuantised = 1.f / 128;
     static constexpr Index kSinglesPerVector = 4;  // cost about as much as one position's vector
 
     const Convolution& conv_;
@@ -190,10 +199,10 @@ class RoundingCheck {
 
    public:
     // `run` is n, above.
-    RoundingCheck(const Convolution& conv, Index run, bool rounded_factors = false)
+    RoundingCheck(const Convolution& conv, Index run, Factors factors)
         : conv_(conv),
-          bound_((rounded_factors ? 0x1p-9f : 0x1p-24f * (8 + std::sqrt(float(run)))) * std::sqrt(float(conv.sweep.taps.size()))),
-          quiet_(std::max(bound_, kQuiet / std::sqrt(float(conv.sweep.channels)))),
+          bound_(unit_error(run, factors) * std::sqrt(float(conv.sweep.taps.size()))),
+          quiet_(std::max({bound_, kQuiet / std::sqrt(float(conv.sweep.channels)), factors == Factors::Quantised ? kQuietWhenQuantised : 0})),
           direct_(conv, Block::kMostPositions),
           recomputed_(Block::kMostVectors * (Block::kMostPositions + 1)) {}
 

@@ -20,6 +20,12 @@ BTR_INLINE Vec pack(const Vec (&values)[kPacked]) {
     return Vec(_mm512_permutexvar_epi16(__m512i(order), __m512i(_mm512_cvtne2ps_pbh(values[1], values[0]))));
 }
 BTR_INLINE Vec unpack(Vec factor, int which) { return Vec(which ? Ints(factor) & ~0xffff : Ints(factor) << 16); }
+// As bits: packed values may look like a subnormal or a NaN, which arithmetic would change.
+BTR_INLINE Vec broadcast(const float* factor) {
+    std::int32_t bits;
+    std::memcpy(&bits, factor, sizeof bits);
+    return Vec(Ints{} + bits);
+}
 BTR_INLINE Vec load_packed(const Scalar* from, int count) { return load_bits<Vec>(from, count); }
 BTR_INLINE Vec add_products(Vec sum, Vec left, Vec right) { return _mm512_dpbf16_ps(sum, __m512bh(right), __m512bh(left)); }
 #else
@@ -35,6 +41,7 @@ constexpr int kPacked = 1;
 
 BTR_INLINE Vec pack(const Vec (&values)[kPacked]) { return values[0]; }
 BTR_INLINE Vec unpack(Vec factor, int) { return factor; }
+BTR_INLINE Vec broadcast(const float* factor) { return splat(*factor); }
 BTR_INLINE Vec load_packed(const Scalar* from, int count) { return load(from, count); }
 BTR_INLINE Vec add_products(Vec sum, Vec left, Vec right) { return sum + left * right; }
 #endif

@@ -32,6 +32,12 @@ class SpectralMessages {
             window.read(v, conv_.sweep.channels, signal);
             dft_.forward_with_sums(signal, spectra_.get() + (v * capacity_ + tile) * 3, spectrum_stride());
         }
+        if constexpr (kCanQuantise) {
+            for (int pair = 0; conv_.weights.quantised() && pair < size_ / 2; ++pair) {
+                Vec* spectrum = spectra_.get() + pair * spectrum_stride() + tile * 3;
+                quantise<Channels::InLanes>(spectrum, spectrum, conv_.weights.vectors(), capacity_ * 3);
+            }
+        }
         Loudness loudness(conv_.sweep.channels);
         loudness.add(window);
         loudness_[tile] = loudness.value();
@@ -65,14 +71,16 @@ class SpectralMessages {
           spectra_(size_ / 2 * spectrum_stride()),
           products_(size_ / 2 * product_stride()),
           loudness_(capacity),
-          check_(conv, conv.sweep.channels) {}
+          check_(conv, conv.sweep.channels, conv.weights.quantised() ? Factors::Quantised : Factors::Floats) {}
 
     template <class Receiver>
     void send(const Pass& pass, const Receiver& receive) {
         const Place* places = pass.places;
         const Index tiles = pass.tiles;
         const Weights& weights = conv_.weights;
-        const Index channels = conv_.sweep.channels;
+        using Packed = std::conditional_t<kCanQuantise, QuantisedComplex, Complex>;
+        const auto multiply = weights.quantised() ? sum_over_channels<Packed> : sum_over_channels<Complex>;
+        const Index depth = weights.quantised() ? weights.depth() : conv_.sweep.channels;
         for (Index tile = 0; tile < tiles; ++tile) analyse(places[tile], places[std::min(tile + 1, tiles - 1)], tile);
         receive.prefetch(places[0], count(places[0]), written_);
         const int pairs = size_ / 2;
@@ -83,10 +91,10 @@ class SpectralMessages {
                                   weights.frequency_stride(),
                                   products_.get() + pair * product_stride(),
                                   capacity_ * 2,
-                                  channels,
+                                  depth,
                                   false,
                                   pair == 0};
-            sum_over_channels<Complex>(product, tiles, written_.size(), (pair + 1 < pairs ? 1 : -pair) * 2 * channels);
+            multiply(product, tiles, written_.size(), (pair + 1 < pairs ? 1 : -pair) * weights.pair_stride());
         }
         for (Index tile = 0; tile < tiles; ++tile)
             for_each_piece(written_, Block::kMostVectors,

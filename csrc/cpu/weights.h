@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "quantise.h"
 #include "schedule.h"
 
 namespace btr::BTR_ISA {
@@ -10,7 +11,7 @@ namespace btr::BTR_ISA {
 class Weights {
     const Scalar* raw_;  // (written channel, read channel, tap)
     Index channels_, taps_;
-    bool adjoint_;
+    bool adjoint_, quantised_;
     int transform_;
     const Schedule& schedule_;
     Buffer by_tap_, by_frequency_, norms_;
@@ -22,6 +23,7 @@ class Weights {
           channels_(s.channels),
           taps_(Index(s.taps.size())),
           adjoint_(adjoint),
+          quantised_(transform && !adjoint && quantises(s)),
           transform_(transform),
           schedule_(schedule),
           by_tap_(vectors() * tap_stride()),
@@ -37,8 +39,10 @@ class Weights {
 
     // [written vector][pair][read channel][2], with the inverse DFT's 1 / n folded in
     Index frequency_stride() const { return transform_ ? transform_ * channels_ + kSkew : 0; }
+    Index pair_stride() const { return quantised_ ? 2 * depth() + 1 : 2 * channels_; }
+    bool quantised() const { return quantised_; }
     Vec* frequency(Index v, Index pair) const {
-        return by_frequency_.get() + v * frequency_stride() + pair * 2 * channels_;
+        return by_frequency_.get() + v * frequency_stride() + pair * pair_stride();
     }
 
     // The 2-norm of each written channel's weights.
@@ -70,6 +74,10 @@ class Weights {
                     for (Index t = 0; t < taps_; ++t) signal[t] = weight(t) / float(transform_);
                     dft.forward(signal, frequency(v, 0) + 2 * c, 2 * channels_);
                 }
+            }
+            if constexpr (kCanQuantise) {
+                for (int pair = 0; quantised_ && pair < transform_ / 2; ++pair)
+                    quantise<Channels::InVectors>(frequency(v, 0) + pair * 2 * channels_, frequency(v, pair), channels_, 2);
             }
             for (int lane = 0; lane < kLanes; ++lane) norms_.get()[v][lane] = std::sqrt(squares[lane]);
         }

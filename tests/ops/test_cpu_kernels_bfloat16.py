@@ -38,7 +38,7 @@ def test_every_method_agrees_with_the_oracle(kernel, transform, period):
     @settings(max_examples=25)
     @given(
         st.tuples(
-            st.integers(1, 3), st.sampled_from([7, 16, 33, 52, 64]), st.integers(2, 10), st.integers(5, 70)
+            st.integers(1, 3), st.sampled_from([7, 16, 33, 64, 81]), st.integers(2, 10), st.integers(5, 70)
         ),
         st.sampled_from([3, 5, 9]),
         st.sampled_from(DIRECTIONS),
@@ -49,7 +49,8 @@ def test_every_method_agrees_with_the_oracle(kernel, transform, period):
         torch.manual_seed(sum(shape))
         shape = shape if direction in ("down", "up") else (*shape[:2], shape[3], shape[2])
         x, weight, bias, upstream = sweep_case(shape, k, kernel, bias=True)
-        case = rounded((x, weight / 4, 4 * bias.sign(), upstream))  # each ReLU is well open or shut
+        # Each ReLU is well open or shut, and the few sums in the bias's gradient cannot cancel by chance.
+        case = rounded((x, weight / 4, 4 * bias.sign(), upstream + 0.5))
         got = run(case, direction, transform, period, threads, **options)
         assert_close(got, parity.oracle_sweep(case, direction, **options), EPS)
 
@@ -65,7 +66,7 @@ def test_more_channels_than_one_product_takes():
 @pytest.mark.parametrize(("kernel", "transform", "period"), FAST_METHODS)
 @pytest.mark.parametrize("maps", ["dense", "rectified", "sparse pixels"])
 def test_errors_are_within_those_of_the_loop(maps, kernel, transform, period):
-    x, weight, bias, upstream = sweep_case((1, 32, 24, 40), 9, kernel, bias=True)
+    x, weight, bias, upstream = sweep_case((1, 64, 24, 40), 9, kernel, bias=True)
     case = rounded((MAPS[maps](x), weight / 2, 4 * bias.sign(), upstream))
     want = parity.oracle_sweep(case, "down", kernel=kernel)
     loop = run_sweep(reference.sweep, case, "down", dtype=BFLOAT16, kernel=kernel)
@@ -76,9 +77,10 @@ def test_errors_are_within_those_of_the_loop(maps, kernel, transform, period):
 
 @pytest.mark.parametrize(("kernel", "transform", "period"), FAST_METHODS)
 @pytest.mark.parametrize("weights", ["dense", "zero taps", "one tap", "pruned"])
-def test_the_fast_methods_open_the_same_relus_as_the_direct_sum(weights, kernel, transform, period):
-    x, weight, _, _ = sweep_case((1, 32, 6, 70), 9, kernel)
-    x, weight = rounded((MAPS["sparse pixels"](x), FINE_WEIGHTS[weights](weight)))
+@pytest.mark.parametrize("maps", MAPS)
+def test_the_fast_methods_open_the_same_relus_as_the_direct_sum(maps, weights, kernel, transform, period):
+    x, weight, _, _ = sweep_case((1, 64, 2, 300) if kernel == "line" else (1, 32, 8, 70), 9, kernel)
+    x, weight = rounded((MAPS[maps](x), FINE_WEIGHTS[weights](weight)))
     stencil = make_stencil("down", kernel, weight.shape[2], False, False)
     masks = []
     for method in ((transform, 1, period), (0, 1, 1)):
@@ -98,6 +100,27 @@ def test_gradients_that_are_exactly_zero_stay_so(weights, kernel, transform, per
     assert torch.equal(dweight.any(0).any(0), want_dweight.any(0).any(0))
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e17])
+@pytest.mark.parametrize("channels", [64, 81, 520])
+@pytest.mark.parametrize("pattern", ["random", "constant", "one channel", "quiet beside loud"])
+def test_quantised_spectra_lose_less_than_the_result_s_rounding(pattern, channels, scale):
+    """Constant operands make the largest integer sums, and one channel the largest integers."""
+    x, weight, _, _ = sweep_case((1, channels, 2, 60), 9)
+    if pattern == "constant":
+        x, weight = torch.ones_like(x), 1 + weight.abs() * 9
+    elif pattern == "one channel":
+        x[:, 1:] = weight[:, 1:] = 0
+    elif pattern == "quiet beside loud":
+        x[..., 30] *= 300
+    x[:, :, 1] = 0  # so that this row holds the messages themselves
+    x, weight = rounded((x * scale, weight))
+    with kernels(BACKEND.instruction_set, 28):
+        got = btrkernels.sweep(x, weight, "down")[0, :, 1]
+    want = reference.sweep(x.double(), weight.double(), "down")[0, :, 1]
+    for part in (slice(None), slice(20, 26)):
+        assert error(got[:, part], want[:, part]) < 1.1 * error(want[:, part].to(BFLOAT16), want[:, part])
+
+
 def test_taps_that_read_only_zeros_get_no_gradient():
     x, dz = (
         parity.LAYOUTS["channels_last"](columns(torch.randn(4, 32, 9, 12), 3, None, 0)).to(BFLOAT16)
@@ -112,7 +135,7 @@ def test_taps_that_read_only_zeros_get_no_gradient():
 @pytest.mark.parametrize("kernel", ["line", "x"])
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 def test_a_nan_is_never_swallowed(kernel, poison):
-    case = rounded(sweep_case((2, 33, 5, 40), 9, kernel))
+    case = rounded(sweep_case((2, 65, 5, 40), 9, kernel))
     case[0][0, 3, 0, 17] = poison
     got, want = run(case, "down", kernel=kernel)[0], parity.oracle_sweep(case, "down", kernel=kernel)[0]
     assert want.isnan().any() and got[want.isnan()].isnan().all()
