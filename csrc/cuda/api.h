@@ -50,7 +50,7 @@ struct Pass {
 
 struct WeightGradient {
   virtual ~WeightGradient() = default;
-  virtual std::int64_t scratch_bytes() const = 0;
+  virtual std::int64_t scratch_values() const = 0;  // of the maps' type
   virtual void run(Address stream, Address scratch, Address dz, Address x, Address y, Address dweight) const = 0;
 };
 

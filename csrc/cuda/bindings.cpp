@@ -52,7 +52,7 @@ PYBIND11_MODULE(_cuda, module) {
       .def("step", &Pass::step);
   py::class_<WeightGradient>(module, "WeightGradient", py::module_local())
       .def(py::init(&plan_weight_gradient))
-      .def("scratch_bytes", &WeightGradient::scratch_bytes)
+      .def("scratch_values", &WeightGradient::scratch_values)
       .def("run", &WeightGradient::run);
 
   bind_losses(module);

@@ -41,6 +41,8 @@ class PlannedPass final : public Pass {
 
   std::map<std::string, int64_t> describe() const override {
     std::map<std::string, int64_t> plan{{"resident", resident.has_value()},
+                                        {"steps", walk.steps},
+                                        {"pixels", walk.batch * walk.length},
                                         {"taps", walk.tap_count},
                                         {"depth", walk.depth},
                                         {"packed_values", packed_weights(walk) + walk.depth}};

@@ -146,7 +146,7 @@ class PlannedGradient final : public WeightGradient {
   PlannedGradient(const Device& device, const Geometry& shape)
       : device(device), plan(Walk(shape, false, Taps::all), shape.skip_last, device) {}
 
-  int64_t scratch_bytes() const override { return plan.part_count * plan.part_size() * sizeof(float); }
+  int64_t scratch_values() const override { return plan.part_count * plan.part_size() * sizeof(float) / sizeof(T); }
 
   void run(Address stream, Address scratch, Address dz, Address x, Address y, Address dweight) const override {
     select(device);

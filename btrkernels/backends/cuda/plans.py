@@ -53,7 +53,8 @@ class Plan:
         hoisted = passes(hoisted=True) if narrow and stencil.reads_input else []
         self.hoisted = hoisted if hoisted and all(each.resident for each in hoisted) else None
         self.weight_gradient = kernels.WeightGradient(*problem) if narrow else None
-        self.gradient_bytes = self.weight_gradient.scratch_bytes() if self.weight_gradient else 0
+        self.weight_shape = channels, channels, len(stencil.taps)
+        self.scratch_values = self.weight_gradient.scratch_values() if self.weight_gradient else 0
         self.variant = (
             narrow,
             stencil.reads_input,

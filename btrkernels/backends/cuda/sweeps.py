@@ -27,16 +27,35 @@ def _padded(x: Tensor, plan: Plan) -> Tensor:
     return padded
 
 
-def _cropped(padded: Tensor, like: Tensor, plan: Plan) -> Tensor:
-    return empty_map(like).copy_(padded[:, : like.shape[1]]) if plan.pads else padded
+def _cropped(padded: Tensor, like: Tensor) -> Tensor:
+    return empty_map(like).copy_(padded[:, : like.shape[1]])
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _step_through(which: Pass, packed: Tensor, arguments: tuple[object, ...]) -> None:
+    steps, rows, taps, depth = (which.description[name] for name in ("steps", "pixels", "taps", "depth"))
+    which.kernel.pack(*arguments)
+    matrix = packed[: depth * taps * depth].view(depth, -1)
+    sums = windows = packed.new_zeros(rows, taps * depth)
+    for step in range(steps):
+        if step:
+            sums = products.times_transposed(windows, matrix)
+        which.kernel.step(*arguments, step, sums.data_ptr(), windows.data_ptr())
 
 
 class CudaSweeps(Runtime, SweepVariants):
     def __init__(self, kernels: Any, **limits: int) -> None:
         super().__init__(kernels, **limits)
         self._planned = lru_cache(maxsize=1024)(self._make_plan)
+        self._refusal = lru_cache(maxsize=1024)(self._find_refusal)
 
     def refusal(self, work: Workload) -> str | None:
+        return self._refusal(work)
+
+    def _find_refusal(self, work: Workload) -> str | None:
         if reason := super().refusal(work):
             return reason
         if work.stencil is not None:
@@ -117,34 +136,25 @@ class CudaSweeps(Runtime, SweepVariants):
 
     # ---- Launches
 
-    def _run(self, which: Pass, stencil: Stencil, weight: Tensor, *others: Tensor | None) -> None:
-        """`others` are the rest of csrc/cuda/api.h's operands."""
+    def _run(self, which: Pass, weight: Tensor, *others: int) -> None:
+        """`others` are the addresses of the rest of csrc/cuda/api.h's operands."""
         device, packed = weight.device, weight.new_empty(which.packed_values)
-        operands = [weight.data_ptr(), *[0 if tensor is None else tensor.data_ptr() for tensor in others]]
         with self._on(device):
-            arguments = self._stream(device), packed.data_ptr(), operands
+            arguments = self._stream(device), packed.data_ptr(), (weight.data_ptr(), *others)
             if which.resident:
                 which.kernel.run(*arguments)
-                return
-            which.kernel.pack(*arguments)
-            assert others[3] is not None
-            batch, slices, length, _ = stencil.by_slice(others[3]).shape
-            depth, taps = which.description["depth"], which.description["taps"]
-            matrix = packed[: depth * taps * depth].view(depth, -1)
-            sums = windows = weight.new_zeros(batch * length, taps * depth)
-            for step in range(slices):
-                if step:
-                    sums = products.times_transposed(windows, matrix)
-                which.kernel.step(*arguments, step, sums.data_ptr(), windows.data_ptr())
+            else:
+                _step_through(which, packed, arguments)
 
     def sweep(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil
     ) -> tuple[Tensor, Tensor]:
         plan = self._plan(x, stencil)
         source, addend = _padded(x, plan), None
+        shared = weight, _address(bias), source.data_ptr()
         if plan.hoisted:
             addend = plan.empty_map(x)
-            self._run(plan.hoisted[0], stencil, weight, bias, source, None, addend, None, None)
+            self._run(plan.hoisted[0], *shared, 0, addend.data_ptr(), 0, 0)
         elif stencil.reads_input:
             addend = plan.empty_map(x).zero_()
             unpadded = addend[:, : x.shape[1]]
@@ -153,25 +163,27 @@ class CudaSweeps(Runtime, SweepVariants):
             products.add_hoisted_taps(unpadded, x, weight, stencil, adjoint=False)
         y, mask = plan.empty_map(x), x.new_empty_strided(*plan.mask_layout, dtype=torch.int16)
         try:
-            self._run(plan.causal[0], stencil, weight, bias, source, addend, y, None, mask)
+            self._run(plan.causal[0], *shared, _address(addend), y.data_ptr(), 0, mask.data_ptr())
         except self.kernels.LaunchRefused:
             self._expect_less(x.device)
             return self.sweep(x, weight, bias, stencil)
-        return _cropped(y, x, plan), mask
+        return _cropped(y, x) if plan.pads else y, mask
 
     def sweep_adjoint(
         self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil
     ) -> tuple[Tensor, Tensor]:
         plan = self._plan(grad, stencil)
-        dx, dz = plan.empty_map(grad), plan.empty_map(grad)
+        source, dx, dz = _padded(grad, plan), plan.empty_map(grad), plan.empty_map(grad)
+        dx_at, dz_at = dx.data_ptr(), dz.data_ptr()
         try:
-            self._run(plan.causal[1], stencil, weight, None, None, _padded(grad, plan), dx, dz, mask)
+            self._run(plan.causal[1], weight, 0, 0, source.data_ptr(), dx_at, dz_at, mask.data_ptr())
         except self.kernels.LaunchRefused:
             self._expect_less(grad.device)
             return self.sweep_adjoint(grad, weight, mask, stencil)
         if plan.hoisted:
-            self._run(plan.hoisted[1], stencil, weight, None, dz, dx, dx, None, None)
-        dx, dz = _cropped(dx, grad, plan), _cropped(dz, grad, plan)
+            self._run(plan.hoisted[1], weight, 0, dz_at, dx_at, dx_at, 0, 0)
+        if plan.pads:
+            dx, dz = _cropped(dx, grad), _cropped(dz, grad)
         if stencil.reads_input and not plan.hoisted:
             products.add_hoisted_taps(dx, dz, weight, stencil, adjoint=True)
         return dx, dz
@@ -180,9 +192,11 @@ class CudaSweeps(Runtime, SweepVariants):
         plan = self._plan(dz, stencil)
         if plan.weight_gradient is None:
             return products.weight_gradient(dz, x, y, stencil)
-        device, channels = dz.device, dz.shape[1]
-        dweight = dz.new_empty(channels, channels, len(stencil.taps))
-        scratch = dz.new_empty(plan.gradient_bytes, dtype=torch.uint8)
+        device, dweight, scratch = (
+            dz.device,
+            dz.new_empty(*plan.weight_shape),
+            dz.new_empty(plan.scratch_values),
+        )
         dz, x, y = _padded(dz, plan), y if x is None else _padded(x, plan), _padded(y, plan)
         with self._on(device):
             addresses = scratch.data_ptr(), dz.data_ptr(), x.data_ptr(), y.data_ptr(), dweight.data_ptr()
