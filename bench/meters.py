@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from btrkernels.backends.cpu import recycling
 from btrkernels.models.benchmark.timing import seconds_per_call
 
 
@@ -22,6 +23,7 @@ def watch_memory(device: str) -> Callable[[], int]:
         torch.cuda.reset_peak_memory_stats()
         allocated = torch.cuda.memory_allocated()
         return lambda: torch.cuda.max_memory_allocated() - allocated
+    recycling.release()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     resident = _resident_peak()
