@@ -7,7 +7,7 @@
 // into the next, so nine taps load fragments + 8 of them, not 9 × fragments.
 #pragma once
 
-#include "walk.cuh"
+#include "update.cuh"
 
 namespace btr {
 
@@ -135,6 +135,15 @@ struct ResidentLayout : Tiling {
     const bool exists = image < images && walk.holds(position);
     return exists ? image * walk.image_pixels() + position * walk.position_stride : kNowhere;
   }
+};
+
+template <class P>
+struct ResidentArgs {
+  Walk walk;
+  ResidentLayout<P> layout;
+  Maps<typename P::Value> maps;
+  const uint4* source;               // the map that the taps read
+  const typename P::Value* weights;  // [written][tap][read]
 };
 
 // Where a thread stands.
