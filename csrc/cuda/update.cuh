@@ -48,7 +48,7 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
 template <class Element>
 __device__ __forceinline__ Element load_and_prefetch(const Element* elements, unsigned index, unsigned ahead) {
   const Element loaded = elements[index];
-  prefetch_to_l2(elements + (index + ahead));
+  if (ahead) prefetch_to_l2(elements + (index + ahead));
   return loaded;
 }
 
