@@ -47,7 +47,8 @@ template <class P>
 __host__ __device__ constexpr int held_chunks(int arch, int fragments, int lags) {
   // Of a thread's 255, for weights and sums. An X gets fewer, since its sums stay live while a window is loaded.
   const int budget = lags == 1 ? 170 : 152;
-  constexpr int kMost = 4, kSumRegisters = 8;
+  constexpr int kMost = sizeof(typename P::Value) == 2 ? 4 : 3;  // Float32 operands wait in twice the registers.
+  constexpr int kSumRegisters = 8;
   const int chunk_registers = kSpan * (arch < 75 ? 8 : 4);  // Volta holds each value twice
   const int room = (budget - fragments * lags * kSumRegisters) / chunk_registers;
   return arch < P::kTensorArch ? 0 : room < kMost ? room : kMost;
