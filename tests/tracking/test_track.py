@@ -7,7 +7,8 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from bench.tracker import NOISES, f_score, overlap, towed_array_overlap
+from bench.tracker.records import ours, towed_array
+from bench.tracker.simulated import NOISES, f_score, overlap
 from bench.tracker_jobs import long_record
 from btrkernels.models import load_checkpoint, load_recipe, track
 from btrkernels.models.networks.tracker import Tracker
@@ -39,7 +40,8 @@ def test_the_papers_records(name, count, least):
 
 @pytest.mark.skipif(not TOWED_ARRAY.exists(), reason="the towed-array record is not here")
 def test_a_real_record():
-    assert f_score(towed_array_overlap(TOWED_ARRAY), 1) > 0.85
+    case = towed_array(TOWED_ARRAY)
+    assert case.score(ours(case)).f1 > 0.85
 
 
 @pytest.mark.parametrize("kind", NOISES)

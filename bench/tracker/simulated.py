@@ -1,20 +1,15 @@
-"""`python -m bench.tracker`: the tracker's scores and speed, with default settings."""
+"""The tracker on simulated records, with default settings."""
 
 import time
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from statistics import median
-from typing import Annotated
 
 import numpy as np
-import typer
 from scipy.ndimage import maximum_filter
 
 from btrkernels.models import Detector, track
-from btrkernels.models.simulate.paper import COLUMNS, PAPER_SETS, ROWS, PaperRecords
+from btrkernels.models.simulate.paper import COLUMNS, ROWS, PaperRecords
 from btrkernels.models.simulate.wide import simulate_scene
-from btrkernels.models.tracking.detection import SHIPPED_WEIGHTS
 from btrkernels.models.tracking.tracks import Tracks
 
 SHAPE = (ROWS, COLUMNS)
@@ -26,7 +21,6 @@ NOISES: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
     "counts": lambda rng: rng.poisson(10 ** rng.uniform(-2, 0), SHAPE),
 }
 WIDE_SHAPE = (500, 360)
-UNANNOTATED_COLUMNS = [21, 22, 23, 35, 36, 37]  # two lines of constant bearing in the towed-array record
 
 
 def nearest_pixels(tracks: Tracks) -> np.ndarray:
@@ -54,17 +48,7 @@ def describe(counts: np.ndarray, beta: float) -> str:
     return f"F{beta} {100 * f_score(counts, beta):.2f} (recall {recall:.2f}, precision {precision:.2f})"
 
 
-def towed_array_overlap(folder: Path, model: Detector | None = None) -> np.ndarray:
-    record = np.load(folder / "record.npy")
-    found = nearest_pixels(track(record, bearings=(0.5, 179.5), seconds_per_row=5, model=model))
-    times, bearings = np.loadtxt(folder / "annotations.csv", delimiter=",", skiprows=1, usecols=(0, 1)).T
-    annotated = np.histogram2d(times / 5, bearings, [np.arange(side + 1) for side in record.shape])[0] > 0
-    for cells in (found, annotated):
-        cells[:, UNANNOTATED_COLUMNS] = False
-    return overlap(found, annotated, 3, 2)
-
-
-def _paper(model: Detector, name: str, count: int, seed: int) -> str:
+def paper(model: Detector, name: str, count: int, seed: int) -> str:
     records = PaperRecords(name, "test", seed)
     masks, tables, miscounted = [], [], []
     for index in range(count):
@@ -81,7 +65,7 @@ def _paper(model: Detector, name: str, count: int, seed: int) -> str:
     )
 
 
-def _noise(model: Detector, count: int, seed: int) -> str:
+def noise(model: Detector, count: int, seed: int) -> str:
     alarms = dict.fromkeys(NOISES, 0)
     for index in range(count):
         kind = list(NOISES)[index % len(NOISES)]
@@ -89,7 +73,7 @@ def _noise(model: Detector, count: int, seed: int) -> str:
     return f"{sum(alarms.values())} of {count} records yield a track: {alarms}"
 
 
-def _wide(model: Detector, count: int, seed: int, targets: int | None) -> str:
+def wide(model: Detector, count: int, seed: int, targets: int | None) -> str:
     counts, alarms = [], 0
     for index in range(count):
         scene = simulate_scene(np.random.default_rng([seed, index]), *WIDE_SHAPE, targets)
@@ -99,7 +83,7 @@ def _wide(model: Detector, count: int, seed: int, targets: int | None) -> str:
     return f"{alarms} of {count} records yield a track" if targets == 0 else describe(np.sum(counts, 0), 1)
 
 
-def _speed(model: Detector, seed: int) -> str:
+def speed(model: Detector, seed: int) -> str:
     records, seconds = PaperRecords("composite", "test", seed), []
     for index in range(27):
         image, _ = records[index]
@@ -107,32 +91,3 @@ def _speed(model: Detector, seed: int) -> str:
         track(image, model=model)
         seconds.append(time.perf_counter() - started)
     return f"median {median(seconds):.3f} s, slowest {max(seconds):.3f} s for {ROWS}×{COLUMNS}"
-
-
-def main(
-    only: Annotated[list[str] | None, typer.Argument(help="Rows of the table. Default: all.")] = None,
-    model: Annotated[Path, typer.Option(help="A run's folder or a checkpoint.")] = SHIPPED_WEIGHTS,
-    records: Annotated[int, typer.Option(min=1, help="Simulated records for each row.")] = 200,
-    towed_array: Annotated[Path | None, typer.Option(help="Holds record.npy and annotations.csv.")] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 3,
-) -> None:
-    detector = Detector(model)
-    rows: dict[str, Callable[[], str]] = {
-        name: partial(_paper, detector, name, records, seed) for name in PAPER_SETS
-    }
-    rows |= {
-        "wide": partial(_wide, detector, records, seed, None),
-        "noise": partial(_noise, detector, records, seed),
-        "clutter": partial(_wide, detector, records, seed, 0),
-        "speed": partial(_speed, detector, seed),
-    }
-    if towed_array:
-        rows["towed-array"] = lambda: describe(towed_array_overlap(towed_array, detector), 1)
-    if unknown := set(only or ()) - set(rows):
-        raise typer.BadParameter(f"no row {min(unknown)}: choose from {', '.join(rows)}")
-    for name in only or rows:
-        print(f"{name}: {rows[name]()}", flush=True)
-
-
-if __name__ == "__main__":
-    typer.run(main)
