@@ -1,21 +1,21 @@
 """Builds the native modules with CMake and Ninja. The metadata is in pyproject.toml."""
 
+import runpy
 import subprocess
-import sys
 from pathlib import Path
 
-import pybind11
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 ROOT = Path(__file__).parent.resolve()
+cmake_command = runpy.run_path(f"{ROOT}/csrc/configure.py")["cmake_command"]  # ROOT is not on sys.path
 CPU = Extension("btrkernels._cpu", sources=[])
 CUDA = Extension("btrkernels._cuda", sources=[], optional=True)  # built where CMake finds nvcc
 
 
-def _cmake(*arguments: str) -> None:
-    if subprocess.call(["cmake", *arguments]):
+def _run(*command: str) -> None:
+    if subprocess.call(command):
         raise CompileError(
             "the build failed (see above). It needs a C++17 compiler; "
             "if nvcc is the cause, BTRKERNELS_CUDA=0 builds without the CUDA kernels"
@@ -33,16 +33,9 @@ class CMakeBuild(build_ext):
     def build_extensions(self) -> None:
         self._remove_stale_cuda()
         package = Path(self.get_ext_fullpath(CPU.name)).parent.resolve()
-        configure = {
-            "CMAKE_BUILD_TYPE": "Release",
-            "CMAKE_LIBRARY_OUTPUT_DIRECTORY": package,
-            "Python_EXECUTABLE": sys.executable,
-            "pybind11_DIR": pybind11.get_cmake_dir(),
-        }
-        options = [f"-D{name}={value}" for name, value in configure.items()]
         # --fresh: a cache from an earlier isolated build points at tools that pip has since deleted.
-        _cmake("--fresh", "-GNinja", f"-S{ROOT}", f"-B{self.build_temp}", *options)
-        _cmake("--build", self.build_temp)
+        _run(*cmake_command(ROOT, Path(self.build_temp), package), "--fresh")
+        _run("cmake", "--build", self.build_temp)
 
 
 setup(

@@ -10,21 +10,13 @@ import sysconfig
 from pathlib import Path
 from typing import Annotated
 
-import pybind11
 import typer
 
+from csrc.configure import cmake_command
+
 ROOT = Path(__file__).parents[2]
-PLACES = {"btrkernels": "btrkernels", "models": "btrkernels/models", "bench": "bench", "tests": "tests"}
+PLACES = {name: name for name in ("btrkernels", "bench", "csrc", "tests")} | {"models": "btrkernels/models"}
 CPU_MODULE = f"btrkernels/_cpu{sysconfig.get_config_var('EXT_SUFFIX')}"
-
-
-def cmake_command(source: Path, build: Path, output: Path | None = None) -> list[str]:
-    """Configures `source` for this Python."""
-    options = {"Python_EXECUTABLE": sys.executable, "pybind11_DIR": pybind11.get_cmake_dir()}
-    if output:
-        options |= {"CMAKE_BUILD_TYPE": "Release", "CMAKE_LIBRARY_OUTPUT_DIRECTORY": str(output)}
-    definitions = (f"-D{name}={value}" for name, value in options.items())
-    return ["cmake", "-GNinja", f"-S{source}", f"-B{build}", *definitions]
 
 
 def main(

@@ -1,5 +1,6 @@
-"""The README and docs/: their Python examples run, and their links lead somewhere."""
+"""The manual and examples/: their Python runs, and their links lead somewhere."""
 
+import runpy
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -7,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def parse(page):
@@ -26,6 +27,14 @@ def test_examples_run_in_order_in_an_empty_folder(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for source in examples(page):
         exec(compile(source, page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
+def test_a_script_runs_in_an_empty_folder_and_reports(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [str(script)])
+    runpy.run_path(str(script), run_name="__main__")
+    assert capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
