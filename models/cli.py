@@ -5,7 +5,18 @@ import sys
 
 import typer
 
-from .commands import demo, evaluate, segment, selfcheck, simulate_btr, simulate_sidescan, study, track, train
+from .commands import (
+    demo,
+    evaluate,
+    score,
+    segment,
+    selfcheck,
+    simulate_btr,
+    simulate_sidescan,
+    study,
+    track,
+    train,
+)
 from .extras import install_advice
 
 app = typer.Typer(
@@ -23,6 +34,7 @@ app.command()(selfcheck.selfcheck)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(track.track)
+app.command()(score.score)
 app.command()(segment.segment)
 app.command()(study.study)
 simulate.command("btr")(simulate_btr.btr)

@@ -2,9 +2,12 @@
 
 import re
 import warnings
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Kind = Literal["time", "bearing", "level"]
 
@@ -81,14 +84,14 @@ class Axis(NamedTuple):
             raise ValueError(f"{np.nanmax(np.abs(values)):g} is too large for a time or a bearing")
         return values
 
-    def degrees(self) -> np.ndarray:
+    def degrees(self, other_remedy: str = ", or give --bearings") -> np.ndarray:
         values, words = self._numbers(), set(words_in(self.name))
         if words & _RADIANS:
             return np.degrees(values)
         if not words & _DEGREES and np.abs(values[np.isfinite(values)]).max(initial=0) < 6.3:
             raise ValueError(
                 "the bearings are so small that they may be radians or sines: put deg or rad in their "
-                "name, or give --bearings"
+                f"name{other_remedy}"
             )
         return values
 
@@ -99,15 +102,17 @@ class Axis(NamedTuple):
         if self.values.dtype.kind not in "uif":
             return _stamps(self.values)
         values = self._numbers()
-        unit = next((_SECONDS_IN[word] for word in words_in(self.name) if word in _SECONDS_IN), None)
         known = values[np.isfinite(values)]
-        unit = unit or _unit_of(known)
+        unit = seconds_in_unit(self.name, known)
         origin = known.min() if unit == _DAY and len(known) else 0  # days count from some program's own date
         return _past_midnight((values - origin) * unit), self.start
 
 
-def _unit_of(values: np.ndarray) -> float:
-    """Seconds, unless the numbers can only be dates: Unix time in ms, µs or ns, or a spreadsheet's days."""
+def seconds_in_unit(name: str, values: np.ndarray) -> float:
+    """The unit in `name`. Or else seconds, unless the numbers can only be dates: Unix time in ms, µs or ns,
+    or a spreadsheet's days."""
+    if stated := next((_SECONDS_IN[word] for word in words_in(name) if word in _SECONDS_IN), None):
+        return stated
     if len(values) < 2:
         return 1.0
     if values[0] > 1e11:
@@ -126,16 +131,24 @@ def _past_midnight(seconds: np.ndarray) -> np.ndarray:
 
 
 def _stamps(values: np.ndarray) -> tuple[np.ndarray, str | None]:
+    readings = stamp_readings(values, ", or give --seconds-per-row")
+    if readings[0].dtype.kind == "m":
+        return _past_midnight(readings[0].dt.total_seconds().to_numpy()), None
+    stamps = readings[0]
+    return (stamps - stamps.min()).dt.total_seconds().to_numpy(), str(values[stamps.argmin()])
+
+
+def stamp_readings(values: np.ndarray, other_remedy: str = "") -> "list[pd.Series]":
+    """Times of day as durations, or dates in UTC. There are two readings if day and month may swap."""
     import pandas as pd
 
     texts = pd.Series(values).astype(str).fillna("").str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
     given = ~texts.isin(["", "NaT"])
     if texts[given].str.fullmatch(r"(\d+ days? )?\d+:\d\d:\d\d(\.\d+)?").all():
-        return _past_midnight(pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy()), None
+        return [pd.to_timedelta(texts, errors="coerce")]
     if texts[given].str.fullmatch(r"\d+:\d\d(\.\d+)?").all():
         raise ValueError(
-            f"the time {texts[given].iloc[0]} may be hours or minutes: write it as H:MM:SS, "
-            "or give --seconds-per-row"
+            f"the time {texts[given].iloc[0]} may be hours or minutes: write it as H:MM:SS{other_remedy}"
         )
     readings = []
     with warnings.catch_warnings():
@@ -148,12 +161,9 @@ def _stamps(values: np.ndarray) -> tuple[np.ndarray, str | None]:
                     break
     if not readings:
         example = texts[given & stamps.isna()].iloc[0]
-        raise ValueError(
-            f"cannot read the time {example[:40]!r}: write it in ISO form, or give --seconds-per-row"
-        )
-    # 01/02 and 02/02 are a day apart, or a month. The rows of one record follow closely.
-    stamps = min(readings, key=lambda reading: reading.max() - reading.min())
-    seconds = (stamps - stamps.min()).dt.total_seconds().to_numpy()
+        raise ValueError(f"cannot read the time {example[:40]!r}: write it in ISO form{other_remedy}")
     if texts[given].str.fullmatch(r"[\d:.]+ ?[AaPp][Mm]").all():
-        return _past_midnight(seconds), None
-    return seconds, str(values[stamps.argmin()])
+        return [readings[0] - readings[0].dt.normalize()]
+    # 01/02 and 02/02 are a day apart, or a month. The rows of one record follow closely.
+    spans = [reading.max() - reading.min() for reading in readings]
+    return [reading for reading, span in zip(readings, spans, strict=True) if span == min(spans)]

@@ -20,7 +20,7 @@ _DATE = re.compile(r"\d+([-./])\w+\1\d+")
 def from_table(table: Table) -> Record | Detections:
     beams, header = _numbered_columns(table.names)
     if not beams:
-        times, bearings = _times(table, range(len(table.names))), _named(table, "bearing")
+        times, bearings = _times(table, range(len(table.names))), named_column(table, "bearing")
         if times and bearings is not None:
             return _detections(table, times, bearings)
         beams, header = _unnumbered_columns(table)
@@ -69,7 +69,7 @@ def _unnumbered_columns(table: Table) -> tuple[list[int], Axis | None]:
     return list(range(numeric[0], numeric[-1] + 1)), None
 
 
-def _named(table: Table, kind: Kind, among: Sequence[int] | None = None) -> int | None:
+def named_column(table: Table, kind: Kind, among: Sequence[int] | None = None) -> int | None:
     """The column whose name most plainly says `kind`."""
     among = range(len(table.labels)) if among is None else among
     found = [column for column in among if kind_of(table.labels[column]) == kind]
@@ -81,30 +81,37 @@ def _named(table: Table, kind: Kind, among: Sequence[int] | None = None) -> int 
 
 
 def _times(table: Table, among: Sequence[int]) -> Axis | None:
-    """A column of clock times, with that of dates if there is one, or else the column named for time."""
+    """The column named for time if it holds numbers, or else the time stamps."""
+    named, stamps = named_column(table, "time", among), stamp_texts(table, among)
+    if stamps is None or (named is not None and named not in table.texts):
+        return None if named is None else Axis(table.column(named), table.labels[named])
+    return Axis(stamps)
+
+
+def stamp_texts(table: Table, among: Sequence[int]) -> np.ndarray | None:
+    """A column of clock times, with that of dates if there is one."""
     examples = {
         column: next(filter(None, table.texts[column]), "") for column in among if column in table.texts
     }
     clock = next((column for column, cell in examples.items() if _CLOCK.search(cell)), None)
     date = next((column for column, cell in examples.items() if _DATE.fullmatch(cell)), None)
-    named = _named(table, "time", among)
-    if clock is None or (named is not None and named not in table.texts):
-        return None if named is None else Axis(table.column(named), table.labels[named])
+    if clock is None:
+        return None
     if date is None or _DATE.search(examples[clock]):
-        return Axis(table.texts[clock])
-    return Axis(np.where(table.texts[clock] == "", "", table.texts[date] + " " + table.texts[clock]))
+        return table.texts[clock]
+    return np.where(table.texts[clock] == "", "", table.texts[date] + " " + table.texts[clock])
 
 
 def _rising_column(table: Table, among: Sequence[int]) -> Axis | None:
     """Bearings down the side, or a column without a name that does more than number the rows."""
-    if (bearings := _named(table, "bearing", among[:1])) is not None and bearings == 0:
+    if (bearings := named_column(table, "bearing", among[:1])) is not None and bearings == 0:
         return Axis(table.column(0), table.labels[0]) if is_axis(table.numbers[:, 0]) else None
     unnamed = (table.numbers[:, column] for column in among if not table.labels[column])
     return next((Axis(values) for values in unnamed if is_axis(values) and not is_counter(values)), None)
 
 
 def _detections(table: Table, times: Axis, bearings: int) -> Detections:
-    levels = _named(table, "level")
+    levels = named_column(table, "level")
     return Detections(
         times.values if times.values.dtype == object else times.seconds()[0],
         Axis(table.numeric([bearings])[:, 0], table.labels[bearings]).degrees(),

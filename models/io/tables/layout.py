@@ -104,7 +104,7 @@ class Layout:
 
     def header(self, lines: Sequence[str]) -> list[list[str]]:
         """Among the lines above the data: the columns' names, then the rows under them, such as units."""
-        rows = list(filter(None, map(self._aligned, map(self.cells, lines[-_HEADER_ROWS:]))))
+        rows = list(filter(None, map(self.aligned, map(self.cells, lines[-_HEADER_ROWS:]))))
 
         def rank(index: int) -> tuple[int, bool, int]:
             values = _values(rows[index])
@@ -113,7 +113,7 @@ class Layout:
         best = max(range(len(rows)), key=rank, default=None)
         return [] if best is None or 2 * rank(best)[0] < self.width - 1 else rows[best:]
 
-    def _aligned(self, cells: list[str]) -> list[str] | None:
+    def aligned(self, cells: list[str]) -> list[str] | None:
         """A header may lack the corner's cell, or the separator that ends each line of data."""
         if len(cells) == self.width:
             return cells

@@ -14,6 +14,7 @@ import pandas as pd
 
 from ..text import open_text
 from .layout import Layout, is_comment, split
+from .named import with_names
 from .numbers import LOST, Notation, notation_of
 
 _LONGEST_LINE = 1 << 23
@@ -55,11 +56,18 @@ class Table:
         return self.texts[index] if index in self.texts else self.numeric([index])[:, 0]
 
 
-def read_table(path: Path, check_size: Callable[[int], None]) -> Table:
-    """The table in a text file, without the titles above it and the remarks below it."""
+def read_table(
+    path: Path, check_size: Callable[[int], None], holds_names: Callable[[str], bool] | None = None
+) -> Table:
+    """The table in a text file, without the titles above it and the remarks below it.
+
+    A column is read as text, whatever it holds, if `holds_names` is true of its cell in the header.
+    """
     head = next(_blocks(itertools.islice(_lines(path), _HEAD_LINES)), [])
     texts = [text for _, text in head]
     layout = Layout.of(texts)
+    if holds_names:
+        layout = with_names(layout, texts, holds_names)
     start = layout.data_start(texts)
     if start == len(head):
         raise ValueError("not a table of numbers")

@@ -51,11 +51,10 @@ class Points:
         return np.lexsort((self.time_s, self.track))
 
     def row_seconds(self) -> float:
-        """The usual interval between a track's points, leaving out its gaps. 0 if there is one time only."""
+        """The usual interval between a track's points, leaving out its gaps. 0 if no track has two times."""
         ordered = self[self.by_track()]
         steps = np.diff(ordered.time_s)[ordered.track[1:] == ordered.track[:-1]]
-        steps = steps[steps > 0] if steps.any() else np.diff(np.unique(self.time_s))
-        if not len(steps):
+        if not len(steps := steps[steps > 0]):
             return 0.0
         return float(np.median(steps[steps < 1.75 * np.quantile(steps, 0.1, method="lower")]))
 

@@ -33,13 +33,25 @@ class Comparison:
     score: Score
 
 
-def score(found: Points, true: Points, degrees: float, seconds: float = 0, complete: bool = False) -> Score:
+def score(
+    found: Points,
+    true: Points,
+    degrees: float,
+    seconds: float = 0,
+    complete: bool = False,
+    seconds_per_row: float | None = None,
+) -> Score:
     """The totals of `compare`."""
-    return compare(found, true, degrees, seconds, complete).score
+    return compare(found, true, degrees, seconds, complete, seconds_per_row).score
 
 
 def compare(
-    found: Points, true: Points, degrees: float, seconds: float = 0, complete: bool = False
+    found: Points,
+    true: Points,
+    degrees: float,
+    seconds: float = 0,
+    complete: bool = False,
+    seconds_per_row: float | None = None,
 ) -> Comparison:
     """Match found points with true ones.
 
@@ -48,10 +60,11 @@ def compare(
         seconds: at 0, points are paired one to one in each row that has truth. Otherwise a point counts when
             the other side has one within `seconds` and `degrees`.
         complete: whether a time without truth has no target, so that rows without truth are scored too.
+        seconds_per_row: the interval between a track's points, gaps aside. Default: each side's usual one.
     """
     check_tolerances(degrees, seconds)
-    true_step = true.row_seconds() or found.row_seconds()
-    found_step = found.row_seconds() or true_step
+    true_step = seconds_per_row or true.row_seconds() or found.row_seconds()
+    found_step = seconds_per_row or found.row_seconds() or true_step
     rows = _rows(true, found if complete else found[:0], true_step)
     (found_in_rows, source), (true_in_rows, _) = _at(found, rows, found_step), _at(true, rows, true_step)
     gospa_squares = _gospa_squares(found_in_rows, true_in_rows, degrees)
