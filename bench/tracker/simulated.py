@@ -9,7 +9,7 @@ from scipy.ndimage import maximum_filter
 
 from btrkernels.models import Detector, track
 from btrkernels.models.simulate.paper import COLUMNS, ROWS, PaperRecords
-from btrkernels.models.simulate.wide import simulate_scene
+from btrkernels.models.simulate.scenes import simulate_scene
 from btrkernels.models.tracking.tracks import Tracks
 
 SHAPE = (ROWS, COLUMNS)
@@ -77,7 +77,7 @@ def wide(model: Detector, count: int, seed: int, targets: int | None) -> str:
     counts, alarms = [], 0
     for index in range(count):
         scene = simulate_scene(np.random.default_rng([seed, index]), *WIDE_SHAPE, targets)
-        tracks = track(np.where(scene.lost, np.nan, scene.image), bearings=(0, 180), model=model)
+        tracks = track(scene.image, bearings=None if scene.wrap else (0, 180), model=model)
         counts.append(overlap(nearest_pixels(tracks), scene.label, 0, 2))
         alarms += bool(tracks)
     return f"{alarms} of {count} records yield a track" if targets == 0 else describe(np.sum(counts, 0), 1)

@@ -33,6 +33,7 @@ class Data:
         classes: their names, background first.
         ignore_index: a label left out of the loss and the metrics.
         metadata: JSON values to keep with the model, as the checkpoint's `config["data"]`.
+        motion: labels are the tracker's (3, H, W) `track_maps`, in place of class numbers.
     """
 
     train: Samples
@@ -41,6 +42,7 @@ class Data:
     classes: tuple[str, ...] = ("background", "target")
     ignore_index: int | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    motion: bool = False
 
 
 @dataclass

@@ -6,6 +6,7 @@ from torch import nn
 
 NETWORKS = {
     "deeplabv3plus": "deeplab:DeepLabV3Plus",
+    "motion-tracker": "tracker:MotionTracker",
     "tracker": "tracker:Tracker",
     "unet": "unet:UNet",
 }

@@ -8,7 +8,8 @@ import btrkernels
 
 from .context import SWEEP_GAIN, check_gain, refuse_unbounded
 
-STRIDE = (8, 16)  # of the coarsest level
+MOTION_MAPS = 4
+LEAST_RATE_ERROR = 0.02  # columns a row, added to the predicted error
 WRAP_MARGIN = 64  # columns
 _ROW_CHANNELS = 16
 
@@ -44,7 +45,7 @@ def _contrast(x: Tensor) -> Tensor:
     """Each pixel against its row's neighbours, in units of the noise nearby, softly limited to ±6."""
     excess = x - _local_mean(x, (1, 16), (1, 5))
     size = excess.abs()
-    return excess / (_local_mean(size, STRIDE, (3, 3)) + 0.01 + size / 6)
+    return excess / (_local_mean(size, (8, 16), (3, 3)) + 0.01 + size / 6)
 
 
 class _Unfold(nn.Module):
@@ -70,12 +71,16 @@ class Tracker(nn.Module):
     `sweeps=False` leaves the sweeps out, to measure what they add. `sweep_gain` is their `max_gain`.
     """
 
+    stride = (8, 16)  # of the coarsest level
+    row_planes = 2  # that the filter bank reads
+
     def __init__(
         self, channels: int = 32, sweeps: bool = True, sweep_gain: float | None = SWEEP_GAIN
     ) -> None:
         super().__init__()
         check_gain(sweep_gain)
-        self.rows = nn.Sequential(nn.Conv2d(8, _ROW_CHANNELS, (1, 5), padding=(0, 2)), nn.ReLU(inplace=True))
+        bank = nn.Conv2d(4 * self.row_planes, _ROW_CHANNELS, (1, 5), padding=(0, 2))
+        self.rows = nn.Sequential(bank, nn.ReLU(inplace=True))
         self.cells = nn.Sequential(_conv(_ROW_CHANNELS, channels, (4, 3), (4, 1)), _conv(channels, channels))
         self.surroundings = nn.Sequential(
             _conv(channels, 2 * channels, (2, 4), (2, 4)),
@@ -99,14 +104,70 @@ class Tracker(nn.Module):
         height, width = x.shape[2:]
         margin = WRAP_MARGIN if wrap else 0
         if wrap:
-            columns = torch.arange(-margin, width + margin + -width % STRIDE[1], device=x.device)
+            columns = torch.arange(-margin, width + margin + -width % self.stride[1], device=x.device)
             x = x[..., columns % torch.full_like(columns, width)]  # ONNX cannot take `% width` at any size
-        x = F.pad(x, (0, -x.shape[3] % STRIDE[1], 0, -height % STRIDE[0]))
-        # Four columns of the record and of its contrast make eight channels.
-        quads = [plane.reshape(x.shape[0], x.shape[2], -1, 4) for plane in (x, _contrast(x))]
+        x = F.pad(x, (0, -x.shape[3] % self.stride[1], 0, -height % self.stride[0]))
+        # Four columns of each plane make four channels.
+        quads = [plane.reshape(x.shape[0], x.shape[2], -1, 4) for plane in self._planes(x)]
         rows = self.rows(torch.cat(quads, 3).permute(0, 3, 1, 2))
         cells = self.cells(rows)
-        cells = cells + self.surroundings(cells)
+        cells = cells + self._surroundings(cells)
         for stage in self.stages:
             cells = cells + stage(cells)
-        return self.head(rows + self.to_rows(cells))[..., :height, margin : margin + width]
+        return self._maps(rows, cells)[..., :height, margin : margin + width]
+
+    def _planes(self, x: Tensor) -> tuple[Tensor, ...]:
+        return x, _contrast(x)
+
+    def _surroundings(self, cells: Tensor) -> Tensor:
+        return self.surroundings(cells)
+
+    def _maps(self, rows: Tensor, cells: Tensor) -> Tensor:
+        return self.head(rows + self.to_rows(cells))
+
+
+class MotionTracker(Tracker):
+    """From `record_planes`, (N, 3, H, W), to four maps: (N, 4, H, W).
+
+    They are the logit that a pixel is on a track; and, given that it is, the logit that the source is
+    sounding, its rate in columns a row, and the log of that rate's mean absolute error. To tell a sidelobe
+    from a target, it reads levels as well as ranks, and has a third scale of 16x32 pixels that sees about 300
+    columns.
+    """
+
+    stride = (16, 32)
+    row_planes = 6
+
+    def __init__(
+        self, channels: int = 32, sweeps: bool = True, sweep_gain: float | None = SWEEP_GAIN
+    ) -> None:
+        super().__init__(channels, sweeps, sweep_gain)
+        self.panorama = nn.Sequential(
+            _conv(2 * channels, 2 * channels, (2, 2), (2, 2)),
+            _conv(2 * channels, 2 * channels, (3, 5)),
+            _conv(2 * channels, 2 * channels, (3, 3)),
+            _Unfold(2 * channels, 2 * channels, (2, 2)),
+        )
+        self.motion = nn.Sequential(
+            nn.Conv2d(channels, 2 * channels, 1), nn.ReLU(inplace=True), _Unfold(2 * channels, 3, (4, 4))
+        )
+
+    def _planes(self, x: Tensor) -> tuple[Tensor, ...]:
+        rank, level, share = (plane.contiguous() for plane in x.split(1, 1))
+        loudest = F.max_pool2d(F.max_pool2d(share, (1, 16)), (1, 11), 1, (0, 5))  # within 80 columns
+        below_loudest = share - F.interpolate(loudest, scale_factor=(1, 16))
+        return (
+            *super()._planes(rank),
+            level,
+            level - _local_mean(level, (1, 16), (1, 5)),
+            share,
+            below_loudest,
+        )
+
+    def _surroundings(self, cells: Tensor) -> Tensor:
+        pool, gather, unfold = self.surroundings
+        coarse = pool(cells)
+        return unfold(gather(coarse + self.panorama(coarse)))
+
+    def _maps(self, rows: Tensor, cells: Tensor) -> Tensor:
+        return torch.cat([super()._maps(rows, cells), self.motion(cells)], 1)

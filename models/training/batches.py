@@ -19,10 +19,12 @@ CAN_FORK = sys.platform == "linux"
 
 
 def collate(
-    samples: list[tuple[Any, Any]], classes: int, ignore_index: int | None, memory_format: torch.memory_format
+    samples: list[tuple[Any, Any]], data: Data, memory_format: torch.memory_format
 ) -> tuple[Tensor, Tensor]:
-    """Checked (N, C, H, W) images and (N, H, W) labels."""
+    """Checked (N, C, H, W) images and (N, H, W) labels, or (N, 3, H, W) track maps."""
     images, labels = ([torch.as_tensor(item) for item in column] for column in zip(*samples, strict=True))
+    if data.motion:
+        return torch.stack(images), torch.stack(labels)
     for image, label in zip(images, labels, strict=True):
         if image.ndim != 3 or label.shape not in (image.shape[1:], (1, *image.shape[1:])):
             raise ValueError(
@@ -33,7 +35,7 @@ def collate(
         raise ValueError(f"a batch holds images of different shapes, {sorted(shapes)}: crop or resize them")
     batch = torch.stack(images).to(torch.float32, memory_format=memory_format)
     maps = torch.stack([label.reshape(batch.shape[2:]) for label in labels])
-    _check_labels(maps.numpy(), classes, ignore_index)
+    _check_labels(maps.numpy(), len(data.classes), data.ignore_index)
     return batch, maps
 
 
@@ -84,7 +86,7 @@ class TrainingBatches(Dataset):
     def _batch(self, step: int) -> tuple[Tensor, Tensor]:
         positions = range(step * self.batch_size, (step + 1) * self.batch_size)
         samples = [self._sample(position) for position in positions[self.rank :: self.ranks]]
-        return collate(samples, len(self.data.classes), self.data.ignore_index, self.memory_format)
+        return collate(samples, self.data, self.memory_format)
 
     def _sample(self, position: int) -> tuple[Any, Any]:
         size = len(self.data.train)

@@ -6,20 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
+from torch.nn import functional as F
 
 import btrkernels
 
 from ..data.dataset import Data
 from ..io.classes import IGNORE
+from ..networks.tracker import LEAST_RATE_ERROR
 from .recipe import Loss
 
 FREQUENCY_SAMPLES = 1000
+_RATE_WEIGHT = 0.25  # against finding the track, which matters more
 
 
 class Objective:
     def __init__(self, loss: Loss, data: Data, device: torch.device) -> None:
         check_weights(loss, data)
-        self.loss = loss
+        self.loss, self.motion = loss, data.motion
         unused = max(IGNORE, len(data.classes))  # marks padding
         self.ignore_index = unused if data.ignore_index is None else data.ignore_index
         self.class_weights = inverse_frequency(data).to(device) if loss.class_weights != "equal" else None
@@ -31,6 +34,14 @@ class Objective:
 
         Logits that are smaller than the labels are upsampled inside the loss.
         """
+        if self.motion:
+            on_track = self._segmentation(logits[:, :1], labels[:, :1], progress, group)
+            return on_track + motion_loss(logits, labels)
+        return self._segmentation(logits, labels, progress, group)
+
+    def _segmentation(
+        self, logits: Tensor, labels: Tensor, progress: float, group: ProcessGroup | None
+    ) -> Tensor:
         loss, single = self.loss, logits.shape[1] == 1
         if loss.name == "ce":
             alpha, beta, cross_entropy = 0.0, 0.0, 1.0
@@ -52,6 +63,20 @@ class Objective:
             cross_entropy=cross_entropy,
             upsample=True,
         )
+
+
+def motion_loss(predicted: Tensor, maps: Tensor) -> Tensor:
+    """The negative log likelihood of sounding (Bernoulli) and of the rate (Laplace), on the tracks' pixels.
+
+    It is divided by the number of all pixels, as the cross-entropy that it is added to is.
+    """
+    on_track = maps[:, 0].nonzero(as_tuple=True)
+    _, sounding_logit, rate, log_error = predicted.movedim(1, -1)[on_track].float().T
+    weight, sounding, true_rate = maps.movedim(1, -1)[on_track].T
+    error = log_error.exp() + LEAST_RATE_ERROR
+    of_rate = (rate - true_rate).abs() / error + (error / LEAST_RATE_ERROR).log()
+    of_sounding = F.binary_cross_entropy_with_logits(sounding_logit, sounding, reduction="none")
+    return weight @ (of_sounding + _RATE_WEIGHT * of_rate) / maps[:, 0].numel()
 
 
 def check_weights(loss: Loss, data: Data) -> None:

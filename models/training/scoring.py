@@ -35,9 +35,12 @@ def score(
     for share in _shares(samples, state.process_index, state.num_processes):
         pieces = (piece for index in share for piece in _windows(*samples[index], data))
         for batch in batches(pieces, lambda piece: tuple(piece[0].shape[-2:]), BATCH_PIXELS):
-            images, labels = collate(batch, classes, data.ignore_index, memory_format)
+            images, labels = collate(batch, data, memory_format)
             logits, labels = network(images.to(state.device)), labels.to(state.device)
-            confusion += confusion_matrix(predicted_classes(logits), labels, classes, data.ignore_index)
+            on_track, true = (
+                (logits[:, :1], (labels[:, 0] >= 0.5).byte()) if data.motion else (logits, labels)
+            )
+            confusion += confusion_matrix(predicted_classes(on_track), true, classes, data.ignore_index)
             total_loss += torch.nan if loss is None else loss(logits, labels) * len(images)
             total_logits += logits.sum(dtype=torch.float32)
             windows += len(images)

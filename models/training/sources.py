@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch.utils.data import Subset
 
 from ..data.dataset import Data, Samples
-from ..data.simulated import PaperDataset, WideDataset
+from ..data.simulated import PaperDataset, SceneDataset
 from ..data.source import folder
 from ..inference.preparation import Preparation
 from .recipe import checked_arguments
@@ -39,13 +39,11 @@ def btr(
     )
 
 
-def wide(crop: Size = (192, 128), seed: NonNegativeInt = 0) -> Data:
-    """The wide simulation of bearing-time records that the shipped tracker learns from."""
+def wide(crop: Size = (192, 128), seed: NonNegativeInt = 0, motion: bool = False) -> Data:
+    """The simulated scenes that the shipped tracker learns from. A motion-tracker network needs `motion`."""
     sizes = {"train": 2_000_000, "validation": 300, "test": 1_000}
-    train, validation, test = (
-        WideDataset(split, size, seed=seed, crop=crop) for split, size in sizes.items()
-    )
-    return Data(train, validation, test, metadata=Preparation(ranks=True).stored())
+    train, validation, test = (SceneDataset(split, size, seed, crop, motion) for split, size in sizes.items())
+    return Data(train, validation, test, metadata=Preparation(ranks=True).stored(), motion=motion)
 
 
 SOURCES: dict[str, Callable[..., Data]] = {"btr": btr, "folder": folder, "wide": wide}

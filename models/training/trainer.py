@@ -14,6 +14,7 @@ from ..data.dataset import Data
 from ..inference.predictions import memory_format_of, native_half_type
 from ..networks.checkpoint import Checkpoint
 from ..networks.deeplab import DeepLabV3Plus
+from ..networks.tracker import MOTION_MAPS
 from .batches import CAN_FORK, TrainingBatches
 from .metrics import METRICS
 from .objective import Objective
@@ -100,7 +101,7 @@ class Trainer:
         with self.autocast:
             if type(self.network) is not DeepLabV3Plus:  # a subclass may have a forward of its own
                 logits = self.replica(images)
-                self._check_logits(logits, labels, labels.shape[1:])
+                self._check_logits(logits, labels, labels.shape[-2:])
                 return logits, labels
             logits = self.replica(images, upsample=False)
         self._check_logits(logits, labels, logits.shape[2:])
@@ -139,7 +140,8 @@ class Trainer:
 
     def _check_logits(self, logits: Tensor, labels: Tensor, size: torch.Size) -> None:
         classes = len(self.data.classes)
-        shapes = [(len(labels), count, *size) for count in ((1, 2) if classes == 2 else (classes,))]
+        counts = (MOTION_MAPS,) if self.data.motion else (1, 2) if classes == 2 else (classes,)
+        shapes = [(len(labels), count, *size) for count in counts]
         got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         if got not in shapes:
             raise ValueError(

@@ -94,7 +94,7 @@ def test_a_bad_option_gets_one_line(tmp_path, saved, option, value, message):
 )
 def test_another_model_is_used(tmp_path, saved, recipe, monkeypatch):
     monkeypatch.setattr("btrkernels.models.data.simulated.PaperDataset.__len__", lambda _: 2)
-    monkeypatch.setattr("btrkernels.models.data.simulated.WideDataset.__len__", lambda _: 2)
+    monkeypatch.setattr("btrkernels.models.data.simulated.SceneDataset.__len__", lambda _: 2)
     settings = ["training.steps=1", "training.batch_size=2", "training.workers=0", "data.crop=[32,32]"]
     settings += ["data.validation_crop=[32,32]"] * (recipe[0] == "btr-paper")
     assert command("train", *recipe, "--out", tmp_path / "run", *(f"--set={each}" for each in settings)) == 0
