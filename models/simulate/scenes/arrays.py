@@ -6,13 +6,12 @@ import numpy as np
 from numpy.random import Generator
 
 from .draws import log_uniform, one_of
+from .settings import Setting
 
 FREQUENCIES = 6  # that stand for the band
 
 # Shares of the arrays.
-_SHAPES = {"line": 0.58, "ring": 0.17, "scatter": 0.25}
 _LINE_VIEWS = {"half": 0.6, "cosine": 0.3, "circle": 0.1}  # on the circle, each target has a mirror image
-_BANDS = {"narrow": 0.3, "wide": 0.7}
 _SHADED, _UNDERSAMPLED = 0.3, 0.2
 
 
@@ -57,9 +56,9 @@ class SensorArray(NamedTuple):
         return (width - 1) * ((1 - along) / 2 if self.view == "cosine" else np.arccos(along) / np.pi)
 
 
-def draw_array(rng: Generator) -> SensorArray:
-    shape = one_of(rng, _SHAPES)
-    lowest = 0.97 if one_of(rng, _BANDS) == "narrow" else rng.uniform(0.05, 0.8)
+def draw_array(rng: Generator, setting: Setting) -> SensorArray:
+    shape = one_of(rng, setting.shapes)
+    lowest = 0.97 if rng.random() < setting.narrowband else rng.uniform(0.05, 0.8)
     frequencies = lowest + (1 - lowest) * (np.arange(FREQUENCIES) + rng.random(FREQUENCIES)) / FREQUENCIES
     # Past half a wavelength, grating lobes come into view. Only a wide band tells them from the main lobe.
     coarse = lowest < 0.5 and rng.random() < _UNDERSAMPLED

@@ -6,33 +6,34 @@ from scipy.ndimage import gaussian_filter1d
 
 from .arrays import FREQUENCIES, SensorArray, draw_array
 from .display import on_any_scale
-from .draws import log_uniform, one_of, spans, wander
+from .draws import log_uniform, one_of, sign, spans, wander
 from .scene import Scene, bridged
+from .settings import SETTINGS, Setting
 from .sources import draw_sources, showing
 
-# Shares of the scenes.
-_CASTS = {"empty": 0.08, "sparse": 0.8, "events": 0.12}
-_NORMALISATIONS = {"none": 0.55, "coherence": 0.2, "whitened": 0.2, "by row": 0.05}
-_STILL, _INTERMITTENT, _REVERBERANT, _OVERLAPPING_ROWS, _NOISE_BURSTS = 0.25, 0.3, 0.25, 0.3, 0.3
-_DEEP_FADES = 0.35
+# Shares of the scenes, in every setting.
+_OVERLAPPING_ROWS, _NOISE_BURSTS = 0.3, 0.3
+_EMPTY = 0.08
 
 _MOST_TARGETS = 5
-_BEAM_COLUMNS = (1.2, 4.0)  # the main lobe's sigma, where the scene chooses its width
-_WIDTHS = (24, 200)
+_BEAM_COLUMNS = (1.1, 4.5)  # the main lobe's sigma, where the scene chooses its width
+_WIDTHS = (32, 200)
 _AMBIENT_WAVES = 48  # plane waves that stand for the noise from all around
 
 
 def beamformed_scene(rng: Generator, height: int, width: int | None, count: int | None) -> Scene:
-    array = draw_array(rng)
+    setting = one_of(rng, SETTINGS)
+    array = draw_array(rng, setting)
     width = width or int(np.clip(array.span / array.beam * log_uniform(rng, *_BEAM_COLUMNS), *_WIDTHS))
     looks = log_uniform(rng, FREQUENCIES, 3000)  # independent samples in a row's average
-    bearings, presence = _targets(rng, array, height, count)
-    levels, sounding = _levels(rng, presence, looks)
+    bearings, presence = _targets(rng, setting, array, height, count)
+    levels, sounding = _levels(rng, setting, presence, looks)
     waves, powers = bearings, levels
-    if rng.random() < _REVERBERANT:  # each target's echo, from elsewhere, is no target
+    if rng.random() < setting.reverberant:  # each target's echo, from elsewhere, is no target
         waves = np.concatenate([bearings, rng.uniform(0, 2 * np.pi, (len(bearings), 1)) - bearings])
         powers = np.concatenate([levels, levels * log_uniform(rng, 0.01, 0.15)])
-    power = _beam_power(rng, array, array.beams(width), waves, powers, looks)
+    power, received = _beam_power(rng, array, array.beams(width), waves, powers, looks)
+    power = _normalised(power, received, one_of(rng, setting.normalisations))
     if rng.random() < _OVERLAPPING_ROWS:
         power = gaussian_filter1d(power, log_uniform(rng, 0.5, 1.5), 0)
     if array.is_line and array.view == "circle":
@@ -40,26 +41,33 @@ def beamformed_scene(rng: Generator, height: int, width: int | None, count: int 
     return Scene(on_any_scale(rng, power), array.columns(bearings, width), sounding, array.view == "circle")
 
 
-def _targets(rng: Generator, array: SensorArray, height: int, count: int | None) -> tuple[np.ndarray, ...]:
+def _targets(
+    rng: Generator, setting: Setting, array: SensorArray, height: int, count: int | None
+) -> tuple[np.ndarray, ...]:
     """Bearings in radians and presence, each (targets, rows)."""
-    cast = one_of(rng, _CASTS) if count is None else "sparse"
+    cast = "events" if rng.random() < setting.events else "sparse"
     if count is None:
-        room = np.clip(array.span / array.beam / 6, 2, _MOST_TARGETS)
-        count = 0 if cast == "empty" else int(rng.uniform(1, room + 1))
+        room = np.clip(array.span / array.beam / 5, 2.5, _MOST_TARGETS)
+        count = 0 if rng.random() < _EMPTY else int(rng.uniform(1, room + 1))
     step = min(array.beam / 2, 0.03)  # radians for each column of a drawn scene's motion
     paths, presence = draw_sources(rng, (height, round(2 * np.pi / step)), count, array.beam / step, cast)
-    pace = rng.uniform(0, 0.03) if rng.random() < _STILL else log_uniform(rng, 0.2, 1)
+    pace = rng.uniform(0, 0.03) if rng.random() < setting.still else log_uniform(rng, 0.2, 1)
     centres = paths.mean(1, keepdims=True)
-    return step * (centres + pace * (paths - centres)), presence
+    bearings = step * (centres + pace * (paths - centres))
+    if count > 1 and rng.random() < setting.neighbours:
+        bearings[1] += bearings[0, -1] - bearings[1, -1] + sign(rng) * array.beam * log_uniform(rng, 0.8, 3)
+    return bearings, presence
 
 
-def _levels(rng: Generator, presence: np.ndarray, looks: float) -> tuple[np.ndarray, np.ndarray]:
+def _levels(
+    rng: Generator, setting: Setting, presence: np.ndarray, looks: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Each target's beam power against the noise's, and whether it is sounding. Each is (targets, rows)."""
     height = presence.shape[1]
     faintest = max(1.5 / looks**0.5, 0.5)  # which stands above the speckle and the ambient noise's own lobes
-    loudest = faintest * log_uniform(rng, 1.5, 3000, skew=1.3)
-    quietest = max(faintest, loudest / log_uniform(rng, 2, 100))
-    intermittent, fades = rng.random() < _INTERMITTENT, rng.random() < _DEEP_FADES
+    loudest = faintest * log_uniform(rng, 1.5, setting.loudest, skew=1.2)
+    quietest = max(faintest, loudest / log_uniform(rng, 1.5, setting.loudest**0.55))
+    intermittent, fades = rng.random() < setting.intermittent, rng.random() < setting.fading
     levels, sounding = np.zeros(presence.shape, np.float32), np.zeros(presence.shape, bool)
     for index, present in enumerate(presence):
         peak = log_uniform(rng, quietest, loudest) * max(30 / (present.sum() + 5), 1)
@@ -97,8 +105,10 @@ def _noise_mixing(rng: Generator, array: SensorArray) -> np.ndarray:
 
 def _beam_power(
     rng: Generator, array: SensorArray, beams: np.ndarray, waves: np.ndarray, powers: np.ndarray, looks: float
-) -> np.ndarray:
-    """(rows, beams) for plane `waves`, whose bearings and `powers` are (waves, rows).
+) -> tuple[np.ndarray, np.ndarray]:
+    """The power in each beam, (FREQUENCIES, rows, beams), and at a sensor, (FREQUENCIES, rows, 1).
+
+    The bearings of the plane `waves` and their `powers` are (waves, rows).
 
     One snapshot is formed at each frequency. Blending their mean with its expectation leaves the variance of
     `looks` snapshots.
@@ -125,12 +135,13 @@ def _beam_power(
         expected += _power(response)
         snapshot += _gaussian(rng, FREQUENCIES, height, 1) * response
     blend = np.float32((FREQUENCIES / looks) ** 0.5)
-    power = (1 - blend) * expected + blend * _power(snapshot)
+    return (1 - blend) * expected + blend * _power(snapshot), (spectra.sum(0) + noise)[..., None]
 
-    normalisation = one_of(rng, _NORMALISATIONS)
+
+def _normalised(power: np.ndarray, received: np.ndarray, normalisation: str) -> np.ndarray:
     if normalisation == "whitened":  # each frequency counts alike, as in the phase transform
-        power /= (spectra.sum(0) + noise)[..., None]
+        return (power / received).mean(0)
     power = power.mean(0)
     if normalisation == "coherence":
-        power /= (spectra.sum(0).mean(0) + noise)[:, None]
+        return power / received.mean(0)
     return power / power.max(1, keepdims=True) if normalisation == "by row" else power

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from .clutter import draw_clutter
 from .display import on_any_scale
-from .draws import log_uniform, one_of, wander
+from .draws import log_uniform, one_of, sign, wander
 from .scene import Scene, bridged
 from .sources import draw_sources, showing
 
@@ -16,7 +16,7 @@ WIDEST_BEAM = 10.0  # the sigma of its main lobe
 _NOISES = {"none": 0.02, "additive": 0.39, "speckle": 0.59}
 _IMPULSIVE, _SHOWN_BY_ROW = 0.15, 0.15
 _SMOOTH_IN_TIME, _SIDELOBES, _BREATHING, _WIDENING = 0.2, 0.25, 0.25, 0.2
-_PEAK_LIST, _UNEVEN_FALSE_ALARMS, _BUNCHED = 0.2, 0.4, 0.3
+_PEAK_LIST, _UNEVEN_FALSE_ALARMS, _STREAKED, _PILED_AT_ENDS, _BUNCHED = 0.2, 0.5, 0.3, 0.15, 0.3
 # Shares of the targets.
 _JITTERS, _SMEARED = 0.35, 0.5
 
@@ -131,6 +131,11 @@ def count_scene(rng: Generator, shape: tuple[int, int], count: int | None) -> Sc
     ambient = _positive(draw_clutter(rng, shape, beam) * np.float32(min(0.6 / false_rate**0.5, 4)))
     if rng.random() < _UNEVEN_FALSE_ALARMS:  # a detector favours some bearings
         ambient *= np.exp(wander(rng, shape[1], log_uniform(rng, 8, 60)) * rng.uniform(0.3, 1.2) - 0.5)
+    if rng.random() < _STREAKED:  # and rounding fills some bins more than their neighbours
+        ambient *= np.exp(rng.normal(0, rng.uniform(0.05, 0.35), shape[1]))
+    if rng.random() < _PILED_AT_ENDS:  # of the range that it searches
+        inwards = np.arange(shape[1])[:: sign(rng)] / log_uniform(rng, 4, 25)
+        ambient *= 1 + log_uniform(rng, 1, 6) * np.exp(-inwards)
     counts = rng.poisson(false_rate * ambient)
     if rng.random() < _BUNCHED:
         counts *= 1 + rng.standard_exponential(shape, np.float32).astype(int)
