@@ -4,9 +4,11 @@ import csv
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
+from more_itertools import map_reduce
 
 from ..inference.preparation import Preparation, PreparedImage, sample_of, with_nodata
 from ..inference.scales import Levels, Scale, storage_of
@@ -100,20 +102,16 @@ def read_folder(
             levels = Levels.of(pixels) if len(pixels := sample_of(raster)) else None
         surveys[pair.mask] = survey_mask(pair.mask, raster.shape)
         group = "-".join(name for name in pair.folders if not (published and part_named(name))) or root.name
-        found = Sample(
-            group, pair.image, pair.mask, raster.shape, storage=storage_of(raster.dtype), levels=levels
-        )
-        samples.append(replace(found, part=pair.part if published else None))
+        part, storage = pair.part if published else None, storage_of(raster.dtype)
+        samples.append(Sample(group, pair.image, pair.mask, raster.shape, (0, 0), part, storage, levels))
     classes = classes or _listed_classes(samples[0].mask.with_name("_classes.csv"))
     return samples, classes_of(surveys, classes, other_values, lambda inferred: _named(inferred, samples))
 
 
 def fit_scales(samples: Sequence[Sample]) -> dict[str, Scale]:
     """One scale for each way of storing pixels. 8 bits always run from 0 to 255."""
-    levels = defaultdict(list)
-    for sample in samples:
-        if sample.levels and sample.storage != "8-bit":
-            levels[sample.storage].append(sample.levels)
+    deep = [(each.storage, each.levels) for each in samples if each.levels and each.storage != "8-bit"]
+    levels = map_reduce(deep, itemgetter(0), itemgetter(1))
     with naming(samples[0].image.parent):
         return {storage: Scale.fit(images) for storage, images in sorted(levels.items())}
 

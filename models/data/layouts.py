@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -124,14 +123,14 @@ def _key(stem: str) -> str:
 
 def _by_stem(paths: Sequence[Path], stems: Container[str] | None = None) -> dict[str, Path]:
     """By stem in lower case. "a_mask" is "a", if `stems` lacks the former."""
-    by_stem = defaultdict(list)
+    by_stem: dict[str, Path] = {}
     for path in paths:
         stem = _key(path.stem)
-        by_stem[stem if stems is None or stem in stems else _MASK_SUFFIX.sub("", stem)].append(path)
-    for first, *others in by_stem.values():
-        if others:
-            raise ValueError(f"{first}: {others[0].name} has the same name, so they cannot both be paired")
-    return {stem: paths[0] for stem, paths in sorted(by_stem.items())}
+        if stems is not None and stem not in stems:
+            stem = _MASK_SUFFIX.sub("", stem)
+        if (first := by_stem.setdefault(stem, path)) != path:
+            raise ValueError(f"{first}: {path.name} has the same name, so they cannot both be paired")
+    return dict(sorted(by_stem.items()))
 
 
 def _paired(

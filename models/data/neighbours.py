@@ -14,31 +14,22 @@ _MOST_RUNS = 4  # for each part: more make it more typical of the set, and cut m
 Name = tuple[str, ...]
 
 
-def _name(sample: Sample) -> Name:
+def name_of(sample: Sample) -> Name:
     """The words and numbers of a name, to sort by. A time stamp comes first, wherever it stands."""
     stem = sample.image.stem.casefold()
     tokens = [*re.findall(r"\d{8,}", stem)[:1], *re.findall(r"\d+|\D+", stem)]
     return tuple(token.zfill(24) if token.isdecimal() else token for token in tokens)
 
 
-def split_in_runs(samples: Sequence[Sample], shares: Sequence[float], seed: int = 0) -> list[list[Sample]]:
-    """One part per share. Groups are cut at the same names, if each is then divided near to the shares."""
-    names = [_name(sample) for sample in samples]
-    groups = np.array([sample.group for sample in samples])
-    fractions = np.divide(shares, sum(shares))
-    members = {group: np.flatnonzero(groups == group) for group in dict.fromkeys(groups.tolist())}
-    for group, indices in members.items():
-        if (count := len({names[index] for index in indices})) < len(shares):
-            raise ValueError(f"{group}: {count} images are too few to split into {len(shares)} parts")
-
+def deal_runs(names: Sequence[Name], groups: np.ndarray, fractions: np.ndarray, seed: int) -> np.ndarray:
+    """Each name's part. Groups are cut at the same names, if each is then divided near to the fractions."""
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
     parts = _deal(names, fractions, seed)
-    held = np.array(
-        [np.bincount(parts[each], minlength=len(shares)) / len(each) for each in members.values()]
-    )
+    held = np.array([np.bincount(parts[each], minlength=len(fractions)) / len(each) for each in members])
     if (np.abs(held / fractions - 1) > 1 / 3).any():
-        for indices in members.values():
+        for indices in members:
             parts[indices] = _deal([names[index] for index in indices], fractions, seed)
-    return [list(itertools.compress(samples, parts == part)) for part in range(len(shares))]
+    return parts
 
 
 def _deal(names: Sequence[Name], fractions: np.ndarray, seed: int) -> np.ndarray:

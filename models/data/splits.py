@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from .folder import Sample
-from .neighbours import split_in_runs
+from .neighbours import deal_runs, name_of
 
 
 @dataclass(frozen=True)
@@ -30,21 +32,28 @@ def recording_of(sample: Sample, pattern: str | None) -> str:
     return "/".join(match.groups("") or [match.group()]).casefold()
 
 
-def split_by_recording(
-    samples: Sequence[Sample], shares: Sequence[float], *, recording: str | None = None, seed: int = 0
+def _split(
+    samples: Sequence[Sample], shares: Sequence[float], recording: str | None, neighbours: bool, seed: int
 ) -> list[list[Sample]]:
-    """One part per share. Every group is divided as near to the shares as whole recordings allow."""
-    groups = {group: index for index, group in enumerate(dict.fromkeys(s.group for s in samples))}
-    keys = [recording_of(sample, recording) for sample in samples]
-    sizes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(groups)))
-    for key, sample in zip(keys, samples, strict=True):
-        sizes[key][groups[sample.group]] += 1
-    for group, recordings in zip(groups, np.count_nonzero(list(sizes.values()), axis=0), strict=True):
-        if recordings < len(shares):
+    """One part per share. Samples with the same key, a name or a recording, share a part."""
+    in_runs = neighbours and recording is None
+    keys: list[Any] = [name_of(sample) if in_runs else recording_of(sample, recording) for sample in samples]
+    groups = np.array([sample.group for sample in samples])
+    for group in dict.fromkeys(groups):
+        if (count := len(set(compress(keys, groups == group)))) < len(shares):
             unit = "images" if recording is None else "recordings"
-            raise ValueError(f"{group}: {recordings} {unit} are too few to split into {len(shares)} parts")
+            raise ValueError(f"{group}: {count} {unit} are too few to split into {len(shares)} parts")
+    parts = (deal_runs if in_runs else _deal_recordings)(keys, groups, np.divide(shares, sum(shares)), seed)
+    return [list(compress(samples, parts == part)) for part in range(len(shares))]
 
-    quota = np.outer(np.divide(shares, sum(shares)), sum(sizes.values()))
+
+def _deal_recordings(keys: Sequence[str], groups: np.ndarray, fractions: np.ndarray, seed: int) -> np.ndarray:
+    """Each key's part. Every group is divided as near to the fractions as whole recordings allow."""
+    names = np.array([*dict.fromkeys(groups)])
+    sizes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(names)))
+    for key, group in zip(keys, groups, strict=True):
+        sizes[key] += names == group
+    quota = np.outer(fractions, sum(sizes.values()))
     held = np.zeros_like(quota)
     part_of = {}
     shuffled = np.random.default_rng(seed).permutation(sorted(sizes)).tolist()
@@ -53,13 +62,10 @@ def split_by_recording(
         present = sizes[key] > 0
         part_of[key] = part = int((held / quota)[:, present].mean(axis=1).argmin())
         held[part] += sizes[key]
-    for group, counts in zip(groups, held.T, strict=True):
+    for group, counts in zip(names, held.T, strict=True):
         if not counts.all():
-            raise ValueError(f"{group}: too few recordings of its own to split into {len(shares)} parts")
-    return [
-        [sample for key, sample in zip(keys, samples, strict=True) if part_of[key] == part]
-        for part in range(len(shares))
-    ]
+            raise ValueError(f"{group}: too few recordings of its own to split into {len(fractions)} parts")
+    return np.array([part_of[key] for key in keys])
 
 
 def cross_validation(
@@ -86,10 +92,7 @@ def cross_validation(
         raise ValueError(f"{samples[0].image.parent}: the published split has no training images")
     share, count = 0 if test else test_share, 1 if validation else folds
     shares = list(filter(None, [share] + [(1 - share) / count] * count))
-    if recording is None and neighbours:
-        parts = split_in_runs(rest, shares, seed)
-    else:
-        parts = split_by_recording(rest, shares, recording=recording, seed=seed)
+    parts = _split(rest, shares, recording, neighbours, seed)
     test = parts.pop(0) if share else test
     if validation:
         return test, [Fold(parts[0], validation)]

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from more_itertools import chunked
+
 Item = TypeVar("Item")
 
 
@@ -40,5 +42,4 @@ def batches(
 ) -> Iterator[list[Item]]:
     """Neighbours of one shape, up to `pixels` at a time, or a single one that is larger."""
     for sides, alike in itertools.groupby(items, shape):
-        while batch := list(itertools.islice(alike, max(1, pixels // math.prod(sides)))):
-            yield batch
+        yield from chunked(alike, max(1, pixels // math.prod(sides)))

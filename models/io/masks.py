@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 import png
+from more_itertools import spy
 from PIL import Image, ImageColor
 
 from .rasters import Raster, Window
@@ -92,8 +93,7 @@ def write_png(
     file: BinaryIO, shape: tuple[int, ...], bands: Iterable[np.ndarray], palette: np.ndarray | None = None
 ) -> None:
     """A grey or palette picture, from bands of uint8 or uint16 rows. Only one is in memory at a time."""
-    bands = iter(bands)
-    first = next(bands)
+    (first,), bands = spy(bands)
     writer = png.Writer(
         *shape[::-1],
         greyscale=palette is None,
@@ -102,5 +102,5 @@ def write_png(
         compression=1,
     )
     big_endian = first.dtype.newbyteorder(">")
-    rows = (row.tobytes() for part in ([first], bands) for band in part for row in band.astype(big_endian))
+    rows = (row.tobytes() for band in bands for row in band.astype(big_endian))
     writer.write_packed(file, rows)

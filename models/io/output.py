@@ -1,9 +1,9 @@
 """The one way in which a file is written: whole or not at all, and over another only when asked."""
 
 import contextlib
-import itertools
 import os
 import secrets
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -74,15 +74,11 @@ def locked(folder: Path, job: str) -> Iterator[None]:
 def distinct_stems(paths: Sequence[Path]) -> list[str]:
     """Each path's stem, with -2, -3, ... after a repeated one. Letter case does not tell stems apart."""
     own = {path.stem.casefold() for path in paths}
-    used: set[str] = set()
-    stems = []
+    numbers, stems = Counter[str](), []
     for path in paths:
-        stem = path.stem
-        if stem.casefold() in used:
-            numbered = (f"{path.stem}-{number}" for number in itertools.count(2))
-            stem = next(
-                name for name in numbered if name.casefold() not in used and name.casefold() not in own
-            )
-        used.add(stem.casefold())
-        stems.append(stem)
+        key = path.stem.casefold()
+        numbers[key] += 1
+        while numbers[key] > 1 and f"{key}-{numbers[key]}" in own:
+            numbers[key] += 1
+        stems.append(path.stem if numbers[key] == 1 else f"{path.stem}-{numbers[key]}")
     return stems

@@ -1,6 +1,5 @@
 """Pictures and mosaics, read a window at a time. GDAL reads TIFF, and Pillow the rest."""
 
-import contextlib
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -114,21 +113,17 @@ def open_raster(path: Path, check_size: Callable[[int], None] = _check_pixels) -
         # Both libraries warn of what is no fault here: a large picture, or one without a place on Earth.
         warnings.simplefilter("ignore")
         path.stat()
-        if path.suffix.lower() in _TIFF and not _is_turned(path):
-            return _open_with_gdal(path, check_size)
-        try:
-            return _open_with_pillow(path, check_size)
-        except ValueError as error:
-            if not isinstance(error.__cause__, Image.DecompressionBombError):
-                raise
-        return _open_with_gdal(path, check_size)  # too large to decode whole
+        return (_open_with_gdal if _is_for_gdal(path) else _open_with_pillow)(path, check_size)
 
 
-def _is_turned(path: Path) -> bool:
-    """GDAL ignores a TIFF's orientation."""
-    with contextlib.suppress(ValueError), decoding("picture"), Image.open(path) as picture:
-        return picture.getexif().get(ExifTags.Base.Orientation, 1) != 1
-    return False
+def _is_for_gdal(path: Path) -> bool:
+    """Pictures too large to decode whole, and TIFFs that are upright, since GDAL ignores an orientation."""
+    tiff = path.suffix.lower() in _TIFF
+    try:
+        with Image.open(path) as picture:
+            return tiff and picture.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    except Exception as error:  # the reader reports any damage
+        return tiff or isinstance(error, Image.DecompressionBombError)
 
 
 def _several_pages(count: int) -> ValueError:
@@ -136,9 +131,9 @@ def _several_pages(count: int) -> ValueError:
 
 
 def _open_with_pillow(path: Path, check_size: Callable[[int], None]) -> Raster:
-    with contextlib.ExitStack() as stack:
+    with path.open("rb") as file:
         with decoding("picture"):
-            picture = stack.enter_context(Image.open(path))
+            picture = Image.open(file)
             pages = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)  # a camera's preview
         check_size(picture.width * picture.height)
         if pages > 1:

@@ -14,8 +14,9 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 def open_text(path: Path) -> TextIO:
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES)
-    if len(sample) == _SAMPLE_BYTES:  # end it at a line's end, and not inside a character
-        sample = sample[: sample.rfind(b"\n") // 4 * 4] or sample
+    # It must not end inside a character. Steps of four bytes suit UTF-16 and UTF-32 too.
+    while len(sample) > _SAMPLE_BYTES // 2 and not sample[-4:].isascii():
+        sample = sample[:-4]
     match = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=_ENCODINGS).best()
     if match is None:
         raise ValueError("not a text file")

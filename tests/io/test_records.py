@@ -13,6 +13,7 @@ from scipy.sparse import csc_matrix
 
 from btrkernels.models import read_record
 from btrkernels.models.io.records import record as limits
+from btrkernels.models.io.text import open_text
 from tests.io.tiffs import write_tiff
 from tests.tracking.scenes import drawn
 
@@ -209,6 +210,16 @@ def test_any_encoding_keeps_the_values_and_the_degree_signs(tmp_path, encoding):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
     record = read_record(tmp_path / "a.txt")
     assert np.array_equal(record, VALUES) and record.columns.degrees()[1] == -165
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_encoding_is_found_wherever_its_sample_ends(tmp_path, monkeypatch, encoding):
+    text = "−1,a calm sea,été 𝄞\n" * 40
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    for size in range(100, 200, 4):
+        monkeypatch.setattr("btrkernels.models.io.text._SAMPLE_BYTES", size)
+        with open_text(tmp_path / "a.txt") as file:
+            assert file.read() == text
 
 
 @pytest.mark.parametrize(("separator", "mark"), [(",", ","), (";", "."), (";", "\u202f"), ("\t", "'")])

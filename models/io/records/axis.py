@@ -12,30 +12,23 @@ if TYPE_CHECKING:
 Kind = Literal["time", "bearing", "level"]
 
 _SECONDS_IN = {
-    **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
-    **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("ns", "nsec", "nanosecond", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("us", "μs", "usec", "μsec", "microsec", "microsecond", "microseconds"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millis", "millisec", "millisecond", "milliseconds"), 1e-3),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
     **dict.fromkeys(("days", "datenum"), 86400.0),
 }
-_DEGREES = {"deg", "degs", "degree", "degrees", "grad", "°"}
-_RADIANS = {"rad", "radian", "radians"}
+_DEGREES_IN = {
+    **dict.fromkeys(("rad", "radian", "radians"), 180 / np.pi),
+    **dict.fromkeys(("mrad", "milliradians"), 0.18 / np.pi),
+    **dict.fromkeys(("deg", "degs", "degree", "degrees", "grad", "°"), 1.0),
+}
 _WORDS: dict[Kind, set[str]] = {
-    "time": {
-        "t",
-        "time",
-        "times",
-        "timestamp",
-        "timestamps",
-        "datetime",
-        "utc",
-        "epoch",
-        "elapsed",
-        "datenum",
-    }
-    | {"sec", "secs", "seconds", "minutes", "hours", "zeit", "uhrzeit", "temps", "heure", "tiempo", "hora"},
+    "time": {"t", "time", "times", "timestamp", "timestamps", "datetime", "utc", "epoch", "elapsed"}
+    | {"datenum", "sec", "secs", "seconds", "minutes", "hours"}
+    | {"zeit", "uhrzeit", "temps", "heure", "tiempo", "hora"},
     "bearing": {"bearing", "bearings", "brg", "azimuth", "azimuths", "az", "backazimuth", "baz", "doa"}
     | {"angle", "angles", "theta", "peilung", "gisement", "azimut"},
     "level": {"level", "snr", "db", "amplitude", "power", "intensity", "strength", "value", "pegel"},
@@ -52,17 +45,21 @@ def words_in(name: str) -> list[str]:
 
 
 def kind_of(name: str) -> Kind | None:
-    words = words_in(name)
-    return next((kind for kind, known in _WORDS.items() if known.intersection(words)), None)
+    words = set(words_in(name))
+    if words & (_DEGREES_IN.keys() | _WORDS["bearing"]):
+        words.discard("t")  # °T is degrees true
+    return next((kind for kind, known in _WORDS.items() if known & words), None)
 
 
 def states_angle(name: str) -> bool:
-    return kind_of(name) == "bearing" or bool((_DEGREES | _RADIANS).intersection(words_in(name)))
+    return kind_of(name) == "bearing" or not _DEGREES_IN.keys().isdisjoint(words_in(name))
 
 
 def plainness(name: str) -> int:
-    """Higher for "bearing (deg)" than for "bearing error"."""
-    return -len(set(words_in(name)) - _DEGREES - _RADIANS - _SECONDS_IN.keys())
+    """Higher for "bearing (deg)" than for "bearing error", and for "time (s)" than for "duration (sec)"."""
+    words = set(words_in(name)) - _DEGREES_IN.keys() - _SECONDS_IN.keys()
+    foreign = words - _WORDS[kind] if (kind := kind_of(name)) else words
+    return -len(words) - 2 * len(foreign)
 
 
 class Axis(NamedTuple):
@@ -85,15 +82,14 @@ class Axis(NamedTuple):
         return values
 
     def degrees(self, other_remedy: str = ", or give --bearings") -> np.ndarray:
-        values, words = self._numbers(), set(words_in(self.name))
-        if words & _RADIANS:
-            return np.degrees(values)
-        if not words & _DEGREES and np.abs(values[np.isfinite(values)]).max(initial=0) < 6.3:
+        values, words = self._numbers(), words_in(self.name)
+        unit = next((degrees for word, degrees in _DEGREES_IN.items() if word in words), None)
+        if not unit and np.abs(values[np.isfinite(values)]).max(initial=0) < 6.3:
             raise ValueError(
                 "the bearings are so small that they may be radians or sines: put deg or rad in their "
                 f"name{other_remedy}"
             )
-        return values
+        return values * (unit or 1)
 
     def seconds(self) -> tuple[np.ndarray, str | None]:
         """Seconds, and the time stamp of second 0 if there is one. Numbers are kept as they count."""
@@ -121,12 +117,14 @@ def seconds_in_unit(name: str, values: np.ndarray) -> float:
 
 
 def _past_midnight(seconds: np.ndarray) -> np.ndarray:
-    """A time of day starts again at midnight."""
+    """A time of day starts again at midnight. Times that leap both ways are in no order, and are kept."""
     known = np.isfinite(seconds)
     if known.any() and seconds[known].min() >= 0 and seconds[known].max() <= _DAY:
-        steps = np.diff(seconds[known], prepend=seconds[known][0])
-        seconds = seconds.copy()
-        seconds[known] -= _DAY * np.cumsum(np.sign(steps) * (np.abs(steps) > 0.9 * _DAY))
+        days = np.diff(seconds[known], prepend=seconds[known][0]) / _DAY
+        midnights = np.sign(days) * (np.abs(days) > 0.9)
+        if min(np.max(days - midnights), np.max(midnights - days)) < 0.5:
+            seconds = seconds.copy()
+            seconds[known] -= _DAY * np.cumsum(midnights)
     return seconds
 
 

@@ -72,9 +72,9 @@ def _unnumbered_columns(table: Table) -> tuple[list[int], Axis | None]:
 def named_column(table: Table, kind: Kind, among: Sequence[int] | None = None) -> int | None:
     """The column whose name most plainly says `kind`."""
     among = range(len(table.labels)) if among is None else among
-    found = [column for column in among if kind_of(table.labels[column]) == kind]
-    found.sort(key=lambda column: -plainness(table.labels[column]))
-    if kind == "bearing" and len(found) > 1 and len({plainness(table.labels[c]) for c in found[:2]}) == 1:
+    rank = {c: plainness(table.labels[c]) for c in among if kind_of(table.labels[c]) == kind}
+    found = sorted(rank, key=rank.__getitem__, reverse=True)
+    if kind == "bearing" and len(found) > 1 and rank[found[0]] == rank[found[1]]:
         names = " or ".join(repr(table.labels[column]) for column in found[:2])
         raise ValueError(f"cannot tell whether {names} holds the bearings: name one of them 'bearing'")
     return found[0] if found else None
@@ -104,7 +104,7 @@ def stamp_texts(table: Table, among: Sequence[int]) -> np.ndarray | None:
 
 def _rising_column(table: Table, among: Sequence[int]) -> Axis | None:
     """Bearings down the side, or a column without a name that does more than number the rows."""
-    if (bearings := named_column(table, "bearing", among[:1])) is not None and bearings == 0:
+    if 0 in among and kind_of(table.labels[0]) == "bearing":
         return Axis(table.column(0), table.labels[0]) if is_axis(table.numbers[:, 0]) else None
     unnamed = (table.numbers[:, column] for column in among if not table.labels[column])
     return next((Axis(values) for values in unnamed if is_axis(values) and not is_counter(values)), None)

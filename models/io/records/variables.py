@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from more_itertools import ilen, longest_common_prefix
 
 from ..errors import decoding
 from ..tables.margins import MIN_SIDE
 from .axis import Axis, kind_of, plainness
-from .record import Record, as_array, check_size, without_margins
+from .record import Record, check_size, without_margins
 
 
 class Variable(NamedTuple):
@@ -114,15 +116,11 @@ def read_variables(path: Path, variable: str | None) -> Record:
     with contextlib.ExitStack() as stack:
         with decoding(kind):
             variables = reader(path, stack)
-        matrix = variables[_chosen(variables, variable)]
-        check_size(math.prod(matrix.shape))
+        name = _chosen(variables, variable)
+        check_size(math.prod(variables[name].shape))
         with decoding(kind):
-            values, (rows, columns) = matrix.load(), _axes(matrix, variables)
-    return (
-        Record.of(values, rows, columns)
-        if rows and columns
-        else without_margins(as_array(values), rows, columns)
-    )
+            values, (rows, columns) = variables[name].load(), _axes(name, variables)
+    return (Record.of if rows and columns else without_margins)(values, rows, columns)
 
 
 def _chosen(variables: Mapping[str, Variable], name: str | None) -> str:
@@ -134,20 +132,25 @@ def _chosen(variables: Mapping[str, Variable], name: str | None) -> str:
     return name or matrices[0]
 
 
-def _axes(matrix: Variable, variables: Mapping[str, Variable]) -> list[Axis | None]:
-    """A vector lies along the side that shares its dimension, or else its length. Time goes down a square."""
+def _axes(matrix_name: str, variables: Mapping[str, Variable]) -> list[Axis | None]:
+    """A vector lies along the side that shares its dimension, or else its length. Time goes down a square.
+
+    Of several, that in the group or struct nearest to the matrix is taken, and then the most plainly named.
+    """
+    matrix, paths = variables[matrix_name], {name: re.split("[./]", name) for name in variables}
+    nearness = {name: ilen(longest_common_prefix([path, paths[matrix_name]])) for name, path in paths.items()}
     axes: list[Axis | None] = [None, None]
     for kind, sides in (("time", (0, 1)), ("bearing", (1, 0))):
         fitting = [
-            (label, side, vector)
+            ((nearness[name], plainness(label)), label, side, vector)
             for name, vector in variables.items()
-            if kind_of(label := f"{name.replace('/', '.').rpartition('.')[2]} {vector.unit}") == kind
+            if kind_of(label := f"{paths[name][-1]} {vector.unit}") == kind
             for side in sides
             if axes[side] is None and vector.sides == matrix.sides[side : side + 1] != ()
             if vector.dimensions == matrix.dimensions[side : side + 1]
         ]
         if fitting:
-            label, side, vector = max(fitting, key=lambda each: plainness(each[0]))
+            _, label, side, vector = max(fitting, key=lambda each: each[0])
             values = np.ravel(vector.load())
             axes[side] = Axis(values.astype(str) if values.dtype.kind in "SO" else values, label)
     return axes

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from more_itertools import constrained_batches
 
 from ..text import open_text
 from .layout import Layout, is_comment, split
@@ -63,7 +64,7 @@ def read_table(
 
     A column is read as text, whatever it holds, if `holds_names` is true of its cell in the header.
     """
-    head = next(_blocks(itertools.islice(_lines(path), _HEAD_LINES)), [])
+    head = next(_blocks(itertools.islice(_lines(path), _HEAD_LINES), 2 * _LONGEST_LINE), ())
     texts = [text for _, text in head]
     layout = Layout.of(texts)
     if holds_names:
@@ -87,7 +88,7 @@ def read_table(
     labels = [" ".join(cells).strip() for cells in zip(*header, strict=True)]
     table = Table(header[0], labels, np.full((height, layout.width), np.nan))
     top = 0
-    for block in _blocks(itertools.islice(body(), height)):
+    for block in _blocks(itertools.islice(body(), height), _BLOCK_CHARACTERS):
         _parse(block, layout, notation, table, top)
         top += len(block)
     return table
@@ -98,23 +99,14 @@ def _lines(path: Path) -> Iterator[Line]:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
             if len(line) == _LONGEST_LINE:
                 raise ValueError(f"line {number} is longer than the limit of {_LONGEST_LINE:,} characters")
-            line = (
-                line if line.isascii() else unicodedata.normalize("NFKC", line.translate(_TYPOGRAPHY))
-            ).rstrip("\n")
-            if line.strip(" \x1a"):  # DOS ends a file with Ctrl-Z
-                yield number, line
+            if not line.isascii():
+                line = unicodedata.normalize("NFKC", line.translate(_TYPOGRAPHY))
+            if line.strip(" \n\x1a"):  # DOS ends a file with Ctrl-Z
+                yield number, line.rstrip("\n")
 
 
-def _blocks(lines: Iterator[Line]) -> Iterator[list[Line]]:
-    block, size = [], 0
-    for line in lines:
-        block.append(line)
-        size += len(line[1])
-        if size >= _BLOCK_CHARACTERS:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
+def _blocks(lines: Iterator[Line], characters: int) -> Iterator[Sequence[Line]]:
+    return constrained_batches(lines, characters, get_len=lambda line: len(line[1]), strict=False)
 
 
 def _notation(layout: Layout, body: Iterator[Line]) -> Notation:
