@@ -28,7 +28,7 @@ def deal_runs(names: Sequence[Name], groups: np.ndarray, fractions: np.ndarray, 
     held = np.array([np.bincount(parts[each], minlength=len(fractions)) / len(each) for each in members])
     if (np.abs(held / fractions - 1) > 1 / 3).any():
         for indices in members:
-            parts[indices] = _deal([names[index] for index in indices], fractions, seed)
+            parts[indices] = _deal([names[index] for index in indices.tolist()], fractions, seed)
     return parts
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from btrkernels.models import track
-from btrkernels.models.extras import EXTRAS
+from btrkernels.models.extras import extras_by_package
 from btrkernels.models.tracking.demo import track_simulated
 
 from ..training.test_commands import command
@@ -103,7 +103,7 @@ def test_another_model_is_used(tmp_path, saved, recipe, monkeypatch):
 
 
 def test_track_needs_only_the_base_install(tmp_path, saved):
-    absent = sorted((EXTRAS["train"] | EXTRAS["formats"]) - {"pydantic"})  # which Typer brings
+    absent = sorted(extras_by_package().keys() - {"pydantic"})  # which Typer brings
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); "
     code += "from btrkernels.models.cli import main; main()"
     words = [sys.executable, "-c", code, "track", saved, "--out", tmp_path]

@@ -10,7 +10,7 @@ from PIL import Image
 
 from bench.training import main as time_steps
 from btrkernels.models import cli, evaluate, load_checkpoint
-from btrkernels.models.extras import EXTRAS
+from btrkernels.models.extras import extras_by_package
 
 from .toys import squares, write_folder
 
@@ -191,7 +191,9 @@ print(json.dumps(report), file=sys.stderr)
 
 
 def test_the_base_install_has_a_light_help_loads_checkpoints_and_names_the_missing_extra(root):
-    script = WITHOUT_THE_EXTRA.format(extra=sorted(EXTRAS["train"]))
+    script = WITHOUT_THE_EXTRA.format(
+        extra=[name for name, of in extras_by_package().items() if of == "train"]
+    )
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=root, capture_output=True, text=True, check=True
     )
