@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Classes, Images, Levels, Masks, Nodata, Run
+from .options import Classes, Images, Levels, Masks, MinConfidence, Nodata, Run
 
 
 def evaluate(
@@ -20,12 +20,13 @@ def evaluate(
     classes: Classes = None,
     levels: Levels = None,
     nodata: Nodata = None,
+    min_confidence: MinConfidence = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Score every image, even those that the run was trained on.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
-    """Score a trained network: recall, precision, F1, F3 and IoU."""
+    """Score a trained network: recall, precision, F1, F3 and IoU, and for a folder, the contacts found."""
     import rich
 
     from ..training import evaluation, ranks
@@ -40,11 +41,19 @@ def evaluate(
         levels=levels,
         nodata=nodata,
         everything=everything,
+        min_confidence=min_confidence,
     )
     if not ranks.this_rank().is_main_process:
         return
     if as_json:
         report = {"images": scores.images, "left_out": scores.left_out, "classes": scores.as_dict()}
+        if scores.contacts:
+            report |= {
+                "min_confidence": scores.contacts.min_confidence,
+                "contacts": scores.contacts.as_dict(),
+            }
         print(json.dumps(report, indent=2))
     else:
         rich.print(scores.table())
+        if scores.contacts:
+            rich.print(scores.contacts.table())

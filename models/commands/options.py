@@ -32,6 +32,10 @@ Nodata = Annotated[
     float | None,
     typer.Option(metavar="VALUE", help="The pixel that marks no data, where a file declares none."),
 ]
+MinConfidence = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, help="Leave out contacts of less confidence. Default: the recipe's, if any."),
+]
 Recording = Annotated[
     str | None,
     typer.Option(

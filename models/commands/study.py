@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from .options import Classes, Images, Levels, Masks, Nodata, Overwrite, Recording, Settings, overrides
+from .options import (
+    Classes,
+    Images,
+    Levels,
+    Masks,
+    MinConfidence,
+    Nodata,
+    Overwrite,
+    Recording,
+    Settings,
+    overrides,
+)
 
 
 def study(
@@ -37,6 +48,7 @@ def study(
     classes: Classes = None,
     levels: Levels = None,
     nodata: Nodata = None,
+    min_confidence: MinConfidence = None,
     recipe: Annotated[
         str, typer.Option(help="seabed (the paper's), seabed-tiles, or a TOML file.")
     ] = "seabed",
@@ -53,4 +65,5 @@ def study(
 
     from ..sidescan.study import study
 
-    study(checked, out, [loss.lower() for loss in losses or []], pooled=pooled, overwrite=overwrite)
+    arms = [loss.lower() for loss in losses or []]
+    study(checked, out, arms, pooled=pooled, overwrite=overwrite, min_confidence=min_confidence)

@@ -1,7 +1,7 @@
 """The seabed paper's experiment: train on each group and on all of them, and test on each."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +9,9 @@ from rich.console import Console
 
 from ..data.dataset import Data, SegmentationDataset
 from ..data.source import FolderData
+from ..inference.segmenter import Segmenter
 from ..networks.checkpoint import LAST, load_checkpoint
+from ..training.evaluation import score_masks
 from ..training.loop import train
 from ..training.objective import check_weights
 from ..training.ranks import this_rank
@@ -19,7 +21,7 @@ from ..training.scoring import score
 from ..training.sources import load_data
 from .arms import arm_name, arm_recipe
 from .figures import draw_chart, draw_sheet
-from .results import Result, summary_table, write_results, write_split
+from .results import Result, detection_table, summary_table, write_detection, write_results, write_split
 from .study_folder import StudyFolder
 
 
@@ -35,7 +37,13 @@ class Job:
 
 
 def study(
-    recipe: Recipe, out: Path, arms: Sequence[str] = (), *, pooled: bool = False, overwrite: bool = False
+    recipe: Recipe,
+    out: Path,
+    arms: Sequence[str] = (),
+    *,
+    pooled: bool = False,
+    overwrite: bool = False,
+    min_confidence: float | None = None,
 ) -> list[Result]:
     """Run the study into `out`. Called again, it keeps the finished runs and resumes the others.
 
@@ -44,6 +52,7 @@ def study(
         arms: the losses to compare, named as in `arms`. By default, the recipe's own.
         pooled: train and test on all the groups together only.
         overwrite: replace tables and pictures in `out` that are not as this study wrote them.
+        min_confidence: score only contacts of this confidence, in place of the recipe's.
     """
     if this_rank().num_processes > 1:
         raise ValueError("a study runs in one process: start it without accelerate launch")
@@ -77,14 +86,16 @@ def study(
     ]
     with folder.opened([job.folder for job in jobs]):
         _train_all(jobs, console)
-        results = [result for job in jobs for result in _results(job, tests, data)]
+        results = [result for job in jobs for result in _results(job, tests, data, min_confidence)]
         first_folds = {f"{job.arm}\non {job.train}": job.folder for job in jobs if job.fold == 1}
         folder.write("results.csv", partial(write_results, results=results))
+        folder.write("detection.csv", partial(write_detection, results=results))
         folder.write("split.csv", lambda file: write_split(file, data.test.samples, validations, recording))
         folder.write("results.png", partial(draw_chart, results=results))
         folder.write("predictions.png", partial(draw_sheet, tests=tests, runs=first_folds))
     Console().print(summary_table(results))
-    console.print(f"Wrote results.csv, results.png, predictions.png and split.csv to {out}")
+    Console().print(detection_table(results))
+    console.print(f"Wrote results.csv, detection.csv, results.png, predictions.png and split.csv to {out}")
     console.print(f"Each folder like {jobs[-len(validations)].folder} is a model for btrkernels segment")
     return results
 
@@ -109,10 +120,16 @@ def _train_all(jobs: Sequence[Job], console: Console) -> None:
             console.print(f"  kept step {best['step']}: validation IoU {best['validation']['iou']:.3f}")
 
 
-def _results(job: Job, tests: Mapping[str, SegmentationDataset], data: Data) -> Iterator[Result]:
-    network = load_checkpoint(job.folder).network().to(this_rank().device)
+def _results(
+    job: Job, tests: Mapping[str, SegmentationDataset], data: Data, min_confidence: float | None
+) -> Iterator[Result]:
+    """Pixels are scored at the network's size, as in the paper, and contacts at the image's."""
+    checkpoint, device = load_checkpoint(job.folder), this_rank().device
+    segmenter = Segmenter(checkpoint, min_confidence=min_confidence, device=device)
     for name, test in tests.items():
-        yield Result(job.train, name, job.arm, job.fold, score(network, test, data))
+        contacts = score_masks(segmenter, test.samples, test.classes).contacts
+        scores = replace(score(segmenter.network, test, data), contacts=contacts)
+        yield Result(job.train, name, job.arm, job.fold, scores)
 
 
 def _for_fold(recipe: Recipe, group: str | None, fold: int) -> Recipe:

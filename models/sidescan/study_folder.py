@@ -11,7 +11,7 @@ from ..io.output import check_outputs, locked, visible_names, written
 from ..networks.checkpoint import LAST
 
 _RUNS = "runs"
-_OUTPUTS = ("results.csv", "split.csv", "results.png", "predictions.png")
+_OUTPUTS = ("results.csv", "detection.csv", "split.csv", "results.png", "predictions.png")
 _LEDGER = ".study"  # the digest of each file that the study has written, one to a line
 
 

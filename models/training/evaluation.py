@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import reduce
 from rich.console import Console
@@ -18,6 +19,7 @@ from ..data.targets import crops_around_targets
 from ..inference.segmenter import Segmenter
 from ..io.classes import IGNORE, ClassMap
 from ..networks.checkpoint import load_checkpoint
+from .detection import ContactScores, count_contacts
 from .metrics import Scores, confusion_matrix
 from .ranks import from_main, this_rank
 from .recipe import LOCATIONS
@@ -38,6 +40,7 @@ def evaluate(
     levels: str | None = None,
     nodata: float | None = None,
     everything: bool = False,
+    min_confidence: float | None = None,
 ) -> Scores:
     """Score a run's best checkpoint. For a folder, the scores are those of the masks that `segment` writes.
 
@@ -49,6 +52,7 @@ def evaluate(
         classes, levels, nodata: a folder's mask values and pixel values, where they differ from training's.
         everything: also score the images that the run was trained or validated on, or that a published split
             does not hold for test.
+        min_confidence: the least confidence of a contact, in place of the recipe's.
     """
     checkpoint = from_main(lambda: load_checkpoint(run))
     config, table = checkpoint.config, dict[str, Any]()
@@ -64,7 +68,12 @@ def evaluate(
             return score(checkpoint.network(network).to(this_rank().device), samples, data, on_images=advance)
 
     segmenter = Segmenter(
-        checkpoint, network=network, levels=levels, nodata=nodata, device=this_rank().device
+        checkpoint,
+        network=network,
+        levels=levels,
+        nodata=nodata,
+        min_confidence=min_confidence,
+        device=this_rank().device,
     )
     location = Location(*(None if place is None else Path(place) for place in places))
     found, mapping = read_folder(
@@ -80,7 +89,7 @@ def evaluate(
         found = [sample for sample in found if sample.group == str(group)]
     chosen = found if everything else _test_set(found, config["data"], location)
     _check(config, mapping.names, len(chosen))
-    return replace(_score_masks(segmenter, chosen[:limit], mapping), left_out=len(found) - len(chosen))
+    return replace(score_masks(segmenter, chosen[:limit], mapping), left_out=len(found) - len(chosen))
 
 
 def _test_set(samples: Sequence[Sample], metadata: Mapping[str, Any], location: Location) -> list[Sample]:
@@ -109,17 +118,23 @@ def _progress(images: int) -> Iterator[Callable[[int], None]]:
         yield lambda count: bar.advance(task, count * rank.num_processes)
 
 
-def _score_masks(segmenter: Segmenter, samples: Sequence[Sample], classes: ClassMap) -> Scores:
+def score_masks(segmenter: Segmenter, samples: Sequence[Sample], classes: ClassMap) -> Scores:
+    """The scores of the masks and contacts that `segment` would write."""
     rank = this_rank()
     share = samples[rank.process_index :: rank.num_processes]
     opened = ((sample, segmenter.open(sample.image, sample.window)) for sample in share)
     confusion = torch.zeros(len(classes), len(classes), dtype=torch.int64)
+    counts = np.zeros((len(classes), 3), np.int64)
     with _progress(len(samples)) as advance:
-        for (sample, image), predicted in segmenter.stream(opened, lambda item: item[1]):
-            labels = sample.labels(classes)
+        for (sample, image), prediction in segmenter.stream(opened, lambda item: item[1]):
+            labels, predicted = sample.labels(classes), prediction.labels
             for band in image.raster.bands():
                 labels[band][predicted[band] == IGNORE] = IGNORE
                 found, true = (torch.from_numpy(each[band]) for each in (predicted, labels))
                 confusion += confusion_matrix(found, true, len(classes), IGNORE)
+                predicted[band][labels[band] == IGNORE] = IGNORE  # a contact there is neither right nor wrong
+            counts += count_contacts(prediction, labels, classes.names, segmenter.min_confidence)
             advance(1)
-    return Scores(classes.names, reduce(confusion.to(rank.device), "sum").cpu(), len(samples))
+    confusion, totals = reduce([confusion.to(rank.device), torch.from_numpy(counts).to(rank.device)], "sum")
+    contacts = ContactScores(classes.names, totals.cpu().numpy(), len(samples), segmenter.min_confidence)
+    return Scores(classes.names, confusion.cpu(), len(samples), contacts=contacts)

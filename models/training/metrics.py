@@ -9,6 +9,8 @@ from rich.text import Text
 from torch import Tensor
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
+from .detection import ContactScores
+
 # Each metric is TP / (TP + a·FP + b·FN). These are (a, b).
 METRICS = {"recall": (0, 1), "precision": (1, 0), "f1": (0.5, 0.5), "f3": (0.1, 0.9), "iou": (1, 1)}
 
@@ -29,6 +31,7 @@ class Scores:
     images: int
     loss: float = math.nan
     left_out: int = 0  # images that the model has seen, or that are not for test
+    contacts: ContactScores | None = None  # for a folder of images
 
     def per_class(self, metric: str) -> Tensor:
         """The metric for each class: NaN where it is 0/0, as recall is for a class that is never labelled."""

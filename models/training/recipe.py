@@ -98,6 +98,12 @@ class Training(BaseModel):
         return self
 
 
+class Contacts(BaseModel):
+    model_config = _STRICT
+
+    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None  # of those that `segment` lists
+
+
 class Recipe(BaseModel):
     """`network` holds a `name` and that network's arguments; `data`, a `source` and its arguments."""
 
@@ -109,6 +115,7 @@ class Recipe(BaseModel):
     loss: Loss = Loss()
     optimizer: Optimizer = Optimizer()
     training: Training
+    contacts: Contacts = Contacts()
 
     def continuing(self, former: Mapping[str, Mapping[str, Any]]) -> "Recipe":
         """This recipe for a run that began under `former` defaults. Its network is bounded as it was."""

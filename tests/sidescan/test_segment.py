@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 from dataclasses import replace
 
@@ -274,3 +275,15 @@ def test_logits_that_are_not_finite_are_an_error(native):
     ):
         with pytest.raises(FloatingPointError, match="not finite"):
             call()
+
+
+def test_evaluate_counts_the_contacts_that_segment_lists(native, tmp_path):
+    image, labels = (np.tile(np.pad(array, 6, "edge"), (1, 3)) for array in scene(99))
+    labels[:, :40] = 0  # so the first of the three objects is a false contact
+    write_pair(tmp_path, "a.png", image, ENCODINGS["grey"](labels))
+    assert "3 contact(s)" in segment(native, tmp_path / "images", out=tmp_path / ".out").output
+    assert len(Segmenter(native).contacts(image)) == 3
+    for floor, want in {"0": (2, 2, 1, 1.0, 1.0), "1": (2, 0, 0, 0.0, 0.0)}.items():
+        arguments = ["evaluate", str(native), "--data", str(tmp_path), "--json", "--min-confidence", floor]
+        report = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+        assert tuple(report["contacts"]["highlight"].values()) == want

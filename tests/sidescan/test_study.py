@@ -77,6 +77,15 @@ def test_each_group_and_all_are_tested_on_each_group_with_means(finished):
         assert folds["mean"] > 0.5
 
 
+def test_contacts_are_scored_in_a_table_of_their_own(finished):
+    rows = read_csv(finished[0] / "detection.csv")
+    assert list(rows[0])[4:] == ["class", "detection_rate", "false_contacts_per_image"]
+    assert [(row["class"], row["fold"]) for row in rows] == [("highlight", f) for f in ("1", "2", "mean")] * 6
+    assert {(row["detection_rate"], row["false_contacts_per_image"]) for row in rows} == {
+        ("1.0000", "0.0000")
+    }
+
+
 def test_a_score_is_that_of_the_kept_network_on_the_test_images(data, finished):
     test = folder(data, recording=r"line\d", folds=2, resize=16).test.of_group(GROUPS[1])
     images, labels = (np.stack(column) for column in zip(*test, strict=True))

@@ -26,6 +26,8 @@ def test_every_shipped_recipe_builds_its_data_and_network(name, tmp_path):
     recipe = load_recipe(name)
     if recipe.data.get("source", "folder") == "folder":
         recipe = load_recipe(name, {"data.path": str(write_folder(tmp_path, squares(10, 0)))})
+    if recipe.network.get("pretrained"):  # tests download nothing
+        recipe = recipe.model_copy(update={"network": recipe.network | {"pretrained": False}})
     with torch.device("meta"):
         _, arguments = build_network(recipe.network, load_data(recipe.data))
     assert arguments.items() >= recipe.network.items()
