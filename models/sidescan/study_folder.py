@@ -1,27 +1,21 @@
 """A study's folder. Its results are only ever replaced by those of the same study, or of a larger one."""
 
 import contextlib
-import hashlib
-import io
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from ..io.output import check_outputs, locked, visible_names, written
+from ..io.ledger import Ledger
+from ..io.output import locked, visible_names
 from ..networks.checkpoint import LAST
 
 _RUNS = "runs"
 _OUTPUTS = ("results.csv", "detection.csv", "split.csv", "results.png", "predictions.png")
-_LEDGER = ".study"  # the digest of each file that the study has written, one to a line
-
-
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).hexdigest().encode()
 
 
 class StudyFolder:
     def __init__(self, path: Path, overwrite: bool) -> None:
-        self.path, self.overwrite = path, overwrite
+        self.path, self.ledger = path, Ledger(path / ".study", overwrite)
 
     def run(self, arm: str, group: str, fold: int) -> Path:
         return self.path / _RUNS / arm / group / f"fold{fold}"
@@ -33,8 +27,7 @@ class StudyFolder:
     @contextlib.contextmanager
     def opened(self, runs: Sequence[Path]) -> Iterator[None]:
         """For the study of these runs alone. Each run that has begun checks its own recipe and data."""
-        ledger = self.path / _LEDGER
-        if visible_names(self.path) and not (ledger.exists() or self.runs()):
+        if visible_names(self.path) and not (self.ledger.path.exists() or self.runs()):
             raise FileExistsError(f"{self.path} is not empty and holds no study: choose another folder")
         with locked(self.path, "running a study in"):
             for run in set(self.runs()) - set(runs):
@@ -46,17 +39,8 @@ class StudyFolder:
                 else:
                     problem = f"runs of {fold}: keep its --folds"
                 raise FileExistsError(f"{self.path} holds {problem}, or choose another folder")
-            ledger.touch()
-            check_outputs(self.path / name for name in _OUTPUTS if not self._may_replace(name))
+            self.ledger.claim(_OUTPUTS)
             yield
 
     def write(self, name: str, content: Callable[[BinaryIO], None]) -> None:
-        content(buffer := io.BytesIO())
-        with (self.path / _LEDGER).open("ab") as ledger:
-            ledger.write(_digest(buffer.getvalue()) + b"\n")
-        with written(self.path / name, self._may_replace(name)) as file:
-            file.write(buffer.getvalue())
-
-    def _may_replace(self, name: str) -> bool:
-        path, ours = self.path / name, (self.path / _LEDGER).read_bytes().split()
-        return self.overwrite or (path.is_file() and _digest(path.read_bytes()) in ours)
+        self.ledger.write(name, content)
