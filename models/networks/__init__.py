@@ -7,8 +7,10 @@ from torch import nn
 NETWORKS = {
     "deeplabv3plus": "deeplab:DeepLabV3Plus",
     "motion-tracker": "tracker:MotionTracker",
+    "segnext": "segnext:SegNeXt",
     "tracker": "tracker:Tracker",
     "unet": "unet:UNet",
+    "vit-adapter": "vit_adapter:ViTAdapter",
 }
 
 

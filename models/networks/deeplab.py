@@ -8,11 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .context import SWEEP_GAIN, check_gain, context_layer, refuse_unbounded
+from .parts import check_width, classifier, conv_block, padding_to_cells, resize
+from .track_fit import TrackFit
 
 STRIDE = 16
-WIDTH = 256
+DETAIL_STRIDE = 4
 DETAIL_WIDTH = 48
 ATROUS_RATES = (6, 12, 18)
+HEADS = ("bilinear", "subpixel", "track-fit")
 
 
 class DeepLabV3Plus(nn.Module):
@@ -24,6 +27,11 @@ class DeepLabV3Plus(nn.Module):
         context_channels: the sweeps' width, reached by 1×1 projections. None is the backbone's full width.
         pretrained: download the backbone's ImageNet weights.
         sweep_gain: the sweeps' `max_gain`. None is the paper's formula, which can blow up on a large image.
+        head: "bilinear" upsamples logits from stride 4, as published. "subpixel" predicts each pixel's own.
+            "track-fit" adds a `TrackFit` to that, for one class of thin tracks that run down the image.
+        aspp: False puts a 1×1 convolution in its place.
+        width: the channels of ASPP and the decoder.
+        prior: the probability at which each class but the background starts. None is about even odds.
     """
 
     def __init__(
@@ -36,47 +44,54 @@ class DeepLabV3Plus(nn.Module):
         context_channels: int | None = 128,
         pretrained: bool = False,
         sweep_gain: float | None = SWEEP_GAIN,
+        head: str = "bilinear",
+        aspp: bool = True,
+        width: int = 256,
+        prior: float | None = None,
     ) -> None:
         super().__init__()
         check_gain(sweep_gain)
+        check_width(width)
         self.backbone, strides, channels = _backbone(backbone, in_channels, pretrained)
-        self.detail_stage = strides.index(4)
+        self.detail_stage = strides.index(DETAIL_STRIDE)
         self.context = _context(context, channels[-1], context_channels, sweep_gain)
-        self.aspp = ASPP(channels[-1])
-        self.detail = _conv_block(channels[self.detail_stage], DETAIL_WIDTH)
-        self.head = nn.Sequential(_conv_block(WIDTH + DETAIL_WIDTH, WIDTH, 3), nn.Conv2d(WIDTH, classes, 1))
+        self.aspp = ASPP(channels[-1], width) if aspp else conv_block(channels[-1], width)
+        self.detail = conv_block(channels[self.detail_stage], DETAIL_WIDTH)
+        self.head = _head(head, width, classes, prior)
+        self.full_size_head = head != "bilinear"
         self.register_load_state_dict_pre_hook(refuse_unbounded)
 
     def forward(self, images: Tensor, upsample: bool = True) -> Tensor:
-        """Without `upsample`, the logits at stride 4, for a loss that upsamples them itself.
+        """Without `upsample`, the head's own logits, for a loss that upsamples them itself.
 
         They cover the image as it is padded, so pad the labels by `padding` too, with an ignored value.
         """
         height, width = images.shape[-2:]
-        # Whole cells keep the upsampled logits in line with the pixels, whatever the image's size.
         images = F.pad(images, self.padding(height, width))
         stages = self.backbone(images)
         detail = self.detail(stages[self.detail_stage])
-        coarse = _resize(self.aspp(self.context(stages[-1])), detail)
+        coarse = resize(self.aspp(self.context(stages[-1])), detail)
         logits = self.head(torch.cat([coarse, detail], dim=1))
-        return _resize(logits, images)[..., :height, :width] if upsample else logits
+        if not upsample:
+            return logits
+        return (logits if self.full_size_head else resize(logits, images))[..., :height, :width]
 
     @staticmethod
     def padding(height: int, width: int) -> tuple[int, int, int, int]:
         """As `F.pad` takes it."""
-        return 0, _padding(width), 0, _padding(height)
+        return padding_to_cells(height, width, STRIDE)
 
 
 class ASPP(nn.Module):
     """Atrous spatial pyramid pooling."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        atrous = [_atrous_block(channels, rate) for rate in ATROUS_RATES]
-        self.branches = nn.ModuleList([_conv_block(channels, WIDTH), *atrous])
+        atrous = [_atrous_block(channels, width, rate) for rate in ATROUS_RATES]
+        self.branches = nn.ModuleList([conv_block(channels, width), *atrous])
         # No batch norm here: a batch of one would give it a single value per channel.
-        self.pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(channels, WIDTH, 1), nn.ReLU())
-        self.merge = _conv_block(WIDTH * (len(self.branches) + 1), WIDTH)
+        self.pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(channels, width, 1), nn.ReLU())
+        self.merge = conv_block(width * (len(self.branches) + 1), width)
 
     def forward(self, x: Tensor) -> Tensor:
         maps = [branch(x) for branch in self.branches]
@@ -96,15 +111,22 @@ def _backbone(name: str, in_channels: int, pretrained: bool) -> tuple[nn.Module,
     except (TypeError, AssertionError, RuntimeError) as error:  # each family refuses in its own way
         raise ValueError(f"timm cannot build backbone {name!r} at stride {STRIDE}: {error!r}") from error
     strides = backbone.feature_info.reduction()
-    if 4 not in strides or strides[-1] != STRIDE:
+    if DETAIL_STRIDE not in strides or strides[-1] != STRIDE:
         raise ValueError(f"backbone {name!r} has strides {strides}, but needs 4 and must end with {STRIDE}")
     return backbone, strides, backbone.feature_info.channels()
 
 
-def _padding(side: int) -> int:
-    """Up to whole cells, and at least two, or batch norm would fail on a single small image."""
-    cells = (side + STRIDE - 1) // STRIDE
-    return (cells + 1 // cells) * STRIDE - side  # not `max`, whose choice a trace would keep
+def _head(head: str, width: int, classes: int, prior: float | None) -> nn.Sequential:
+    if head not in HEADS:
+        raise ValueError(f"head must be one of {', '.join(HEADS)}, not {head!r}")
+    if head == "track-fit" and classes != 1:
+        raise ValueError(f"the track-fit head has one output, not {classes}: use the subpixel head")
+    decoder = conv_block(width + DETAIL_WIDTH, width, 3)
+    if head == "bilinear":
+        return nn.Sequential(decoder, classifier(width, classes, prior))
+    # Shi et al. (2016): a channel for each pixel of the 4×4 cell.
+    layers = [decoder, classifier(width, classes, prior, DETAIL_STRIDE**2), nn.PixelShuffle(DETAIL_STRIDE)]
+    return nn.Sequential(*layers, TrackFit()) if head == "track-fit" else nn.Sequential(*layers)
 
 
 def _context(context: str | None, channels: int, width: int | None, gain: float | None) -> nn.Module:
@@ -113,23 +135,14 @@ def _context(context: str | None, channels: int, width: int | None, gain: float 
     if width is None:
         return context_layer(context, channels, gain)
     return nn.Sequential(
-        _conv_block(channels, width), context_layer(context, width, gain), _conv_block(width, channels)
+        conv_block(channels, width), context_layer(context, width, gain), conv_block(width, channels)
     )
 
 
-def _atrous_block(channels: int, rate: int) -> nn.Sequential:
-    block = _conv_block(channels, WIDTH, 3, rate)
+def _atrous_block(channels: int, width: int, rate: int) -> nn.Sequential:
+    block = conv_block(channels, width, 3, rate)
     # The outer taps start at zero. On a small crop they read only padding and never learn, so random ones
     # would add noise as soon as the trained network met a larger image.
     with torch.no_grad():
         block.get_parameter("0.weight").mul_(F.pad(torch.ones(1, 1), (1, 1, 1, 1)))
     return block
-
-
-def _conv_block(in_channels: int, out_channels: int, size: int = 1, rate: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(in_channels, out_channels, size, padding=rate * (size // 2), dilation=rate, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
-
-
-def _resize(x: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(x, like.shape[-2:], mode="bilinear")

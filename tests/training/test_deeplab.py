@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 import btrkernels
 from btrkernels.models import DeepLabV3Plus
+from btrkernels.models.networks.deeplab import ASPP
 
+TINY = {"backbone": "test_resnet", "context": None, "width": 16}
 LAYERS = {"sc": btrkernels.SC, "esc": btrkernels.ESC, "msc": btrkernels.MSC}
 
 
@@ -89,8 +91,40 @@ def test_fused_and_reference_steps_agree(network):
         ({"backbone": "hf-hub:someone/model"}, "must name a timm model"),
         ({"backbone": "vit_tiny_patch16_224"}, "at stride 16"),
         ({"backbone": "resnet18", "context": "scnn"}, "context must be .* not 'scnn'"),
+        (TINY | {"head": "shuffle"}, "head must be one of .* not 'shuffle'"),
+        (TINY | {"head": "track-fit", "classes": 3}, "one output, not 3"),
+        (TINY | {"prior": 1.0}, "prior must lie between"),
+        (TINY | {"width": 0}, "width must be at least 1"),
     ],
 )
 def test_bad_arguments_are_named(options, message):
     with torch.device("meta"), pytest.raises(ValueError, match=message):
         DeepLabV3Plus(**options)
+
+
+@pytest.mark.parametrize(("head", "classes"), [("subpixel", 3), ("track-fit", 1)])
+@pytest.mark.parametrize("size", [(37, 53), (1, 3)])
+def test_a_full_size_head_trains_at_any_size(head, classes, size):
+    network = DeepLabV3Plus(1, classes, head=head, aspp=False, **TINY)
+    logits = network(torch.rand(1, 1, *size))
+    assert logits.shape == (1, classes, *size)
+    logits.sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in network.parameters())
+    assert not any(isinstance(module, ASPP) for module in network.modules())
+
+
+@pytest.mark.parametrize(("head", "classes"), [("bilinear", 1), ("subpixel", 3), ("track-fit", 1)])
+def test_each_class_but_the_background_starts_at_the_prior(head, classes):
+    logits = DeepLabV3Plus(1, classes, head=head, prior=0.01, **TINY)(torch.rand(2, 1, 48, 48))
+    targets = logits.sigmoid() if classes == 1 else logits.softmax(1)[:, 1:]
+    assert all(0.005 < target.median() < 0.02 for target in targets.unbind(1))
+
+
+def test_the_subpixel_head_can_mark_a_single_column_of_each_cell():
+    network = DeepLabV3Plus(head="subpixel", **TINY).eval()
+    with torch.no_grad():
+        network.head[1].weight.zero_()
+        network.head[1].bias.fill_(-1)[3::4] = 1
+        assert torch.equal(
+            network(torch.rand(1, 1, 21, 35))[0, 0] > 0, (torch.arange(35) % 4 == 3).expand(21, 35)
+        )
