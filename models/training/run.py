@@ -86,6 +86,8 @@ class Run:
     def _own(self, name: str) -> Checkpoint:
         checkpoint = load_checkpoint(self.folder / name)
         theirs, ours = flatten(flatten(checkpoint.config)), flatten(flatten(self.config))
+        if "network.name" in theirs:  # an argument that the network has gained since is at its default
+            theirs = {key: value for key, value in ours.items() if key.startswith("network.")} | theirs
         changed = [
             key.removeprefix("recipe.")
             for key in ours | theirs

@@ -137,6 +137,19 @@ def test_another_recipe_or_network_is_refused(tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_a_run_resumes_after_its_network_gains_an_argument(tmp_path):
+    recipe = toy_recipe(steps=1).model_copy(update={"network": {"name": "unet", "depth": 1, "width": 2}})
+    want = train(recipe, tmp_path, data=toy_data(), quiet=True)
+    for name in (BEST, LAST):
+        checkpoint = load_checkpoint(tmp_path / name)
+        del checkpoint.config["network"]["batch_norm"]
+        checkpoint.save(tmp_path / name)
+    assert_same_weights(train(recipe, tmp_path, data=toy_data(), quiet=True), want)
+    changed = recipe.model_copy(update={"network": recipe.network | {"batch_norm": True}})
+    with pytest.raises(FileExistsError, match=r"differs in network\.batch_norm"):
+        train(changed, tmp_path, data=toy_data(), quiet=True)
+
+
 def test_a_model_whose_last_checkpoint_was_deleted_is_not_retrained(tmp_path):
     run(tmp_path)
     (tmp_path / LAST).unlink()
