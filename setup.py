@@ -33,9 +33,10 @@ class CMakeBuild(build_ext):
     def build_extensions(self) -> None:
         self._remove_stale_cuda()
         package = Path(self.get_ext_fullpath(CPU.name)).parent.resolve()
+        build = ROOT / "build" / "package"  # it is kept, so only what has changed compiles again
         # --fresh: a cache from an earlier isolated build points at tools that pip has since deleted.
-        _run(*cmake_command(ROOT, Path(self.build_temp), package), "--fresh")
-        _run("cmake", "--build", self.build_temp)
+        _run(*cmake_command(ROOT, build, package), "--fresh")
+        _run("cmake", "--build", str(build))
 
 
 setup(
