@@ -57,6 +57,13 @@ def visible_names(folder: Path) -> set[str]:
     return {path.name for path in folder.iterdir() if path.name[0] != "."} if folder.exists() else set()
 
 
+def check_empty(folder: Path, expected: str | None = None, own: Iterable[str] = ()) -> None:
+    """Refuses a folder that holds more than the names in `own`. `expected` is what it might have held."""
+    if visible_names(folder).difference(own):
+        lack = f" and holds no {expected}" if expected else ""
+        raise FileExistsError(f"{folder} is not empty{lack}: choose another folder")
+
+
 @contextlib.contextmanager
 def locked(folder: Path, job: str) -> Iterator[None]:
     """Keeps other processes out of `folder`, and clears away what a killed one left half written."""

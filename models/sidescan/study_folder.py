@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..io.ledger import Ledger
-from ..io.output import locked, visible_names
+from ..io.output import check_empty, locked
 from ..networks.checkpoint import LAST
 
 _RUNS = "runs"
@@ -27,8 +27,8 @@ class StudyFolder:
     @contextlib.contextmanager
     def opened(self, runs: Sequence[Path]) -> Iterator[None]:
         """For the study of these runs alone. Each run that has begun checks its own recipe and data."""
-        if visible_names(self.path) and not (self.ledger.path.exists() or self.runs()):
-            raise FileExistsError(f"{self.path} is not empty and holds no study: choose another folder")
+        if not (self.ledger.path.exists() or self.runs()):
+            check_empty(self.path, "study")
         with locked(self.path, "running a study in"):
             for run in set(self.runs()) - set(runs):
                 arm, group, fold = run.parts[-3:]

@@ -9,14 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..io.output import visible_names, written
+from ..io.output import check_empty, written
 from .paper import PaperRecords
 from .sidescan import simulate_crop
-
-
-def _check_empty(out: Path) -> None:
-    if visible_names(out):
-        raise FileExistsError(f"{out} is not empty: choose another folder")
 
 
 def _write_pair(folder: Path, name: str, image: np.ndarray, mask: np.ndarray) -> None:
@@ -28,7 +23,7 @@ def _write_pair(folder: Path, name: str, image: np.ndarray, mask: np.ndarray) ->
 
 def write_crops(out: Path, counts: Mapping[str, int], seed: int = 0) -> None:
     """Write a data folder of side-scan crops for each seabed. The masks hold class indices."""
-    _check_empty(out)
+    check_empty(out)
     for seabed, count in counts.items():
         for index in range(count):
             _write_pair(out / seabed, f"{seabed}_{index:04}.png", *simulate_crop(seabed, index, seed))
@@ -38,7 +33,7 @@ def write_records(out: Path, records: PaperRecords, count: int) -> None:
     """Write the first `count` as 8-bit pictures with 0/255 masks, and list their cases in records.csv."""
     if count > len(records):
         raise ValueError(f"{records.name} has {len(records)} {records.split} records, not {count}")
-    _check_empty(out)
+    check_empty(out)
 
     def write(index: int) -> str:
         image, label = records[index]

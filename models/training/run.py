@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..io.output import LOCK, locked, visible_names
+from ..io.output import LOCK, check_empty, locked, visible_names
 from ..networks.checkpoint import BEST, LAST, Checkpoint, load_checkpoint
 from .recipe import LOCATIONS, flatten
 
@@ -80,8 +80,7 @@ class Run:
             raise FileExistsError(
                 f"{self.folder} holds a trained model but no {LAST} to resume: choose another folder"
             )
-        if names - ({LOGS} if (self.folder / LOCK).exists() else set()):
-            raise FileExistsError(f"{self.folder} is not empty and holds no run: choose another folder")
+        check_empty(self.folder, "run", [LOGS] if (self.folder / LOCK).exists() else [])
 
     def _own(self, name: str) -> Checkpoint:
         checkpoint = load_checkpoint(self.folder / name)
