@@ -1,36 +1,20 @@
 """Records with true tracks, from a data folder. Each is scored by its own tolerances."""
 
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from btrkernels.models import Detector, track
-from btrkernels.models.io.records.axis import Axis
-from btrkernels.models.io.records.record import Record
+from btrkernels.models.io.tracks.reading import read_points
 from btrkernels.models.tracking.scoring import Points, Score, score
+
+from .case import Case, Tracker
+from .results import Scores
 
 TOWED_ARRAY_SECONDS = 5
 UNANNOTATED_COLUMNS = [21, 22, 23, 35, 36, 37]  # two lines of constant bearing in the towed-array record
-
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    """A record with time running down from 0, each column's bearing, and the rule that scores its tracks."""
-
-    image: np.ndarray
-    bearings: np.ndarray
-    seconds_per_row: float
-    score: Callable[[Points], Score]
-
-
-def ours(case: Case, model: Detector | None = None) -> Points:
-    record = Record.of(case.image, columns=Axis(case.bearings, "degrees"))
-    return Points.of_tracks(track(record, seconds_per_row=case.seconds_per_row, model=model))
 
 
 def described(record: Path) -> Case:
@@ -38,8 +22,10 @@ def described(record: Path) -> Case:
     image, facts = np.load(record), json.loads(record.with_suffix(".json").read_text())
     stated, step = np.array(facts["bearings"], float), facts["seconds_per_row"]
     bearings = np.linspace(stated[0], stated[1], image.shape[1]) if len(stated) == 2 else stated
-    true = Points.of(*pd.read_csv(record.with_suffix(".truth.csv")).to_numpy().T)
-    rule = partial(score, true=true, degrees=facts["degrees"], seconds=facts["rows"] * step)
+    true = read_points(record.with_suffix(".truth.csv"))
+    rule = partial(
+        score, true=true, degrees=facts["degrees"], seconds=facts["rows"] * step, seconds_per_row=step
+    )
     return Case(image, bearings, step, rule)
 
 
@@ -52,12 +38,17 @@ def _cells(points: Points, shape: tuple[int, ...]) -> Points:
 
 
 def towed_array(folder: Path) -> Case:
-    image, annotations = np.load(folder / "record.npy"), pd.read_csv(folder / "annotations.csv")
-    groups = annotations["group"].factorize()[0]
-    true = _cells(Points.of(groups, annotations["time_s"], annotations["bearing_deg"]), image.shape)
+    image = np.load(folder / "record.npy")
+    true = _cells(read_points(folder / "annotations.csv"), image.shape)
 
     def rule(found: Points) -> Score:
-        return score(_cells(found, image.shape), true, degrees=2, seconds=3 * TOWED_ARRAY_SECONDS)
+        return score(
+            _cells(found, image.shape),
+            true,
+            degrees=2,
+            seconds=3 * TOWED_ARRAY_SECONDS,
+            seconds_per_row=TOWED_ARRAY_SECONDS,
+        )
 
     return Case(image, np.arange(image.shape[1]) + 0.5, TOWED_ARRAY_SECONDS, rule)
 
@@ -66,3 +57,10 @@ def cases(data: Path) -> Iterator[tuple[str, Case]]:
     for record in sorted(data.glob("records/*.npy")):
         yield record.stem, described(record)
     yield "towed-array", towed_array(data / "towed-array")
+
+
+def record_scores(trackers: Mapping[str, Tracker], data: Path) -> Scores:
+    return {
+        record: {name: case.score(tracker(case)) for name, tracker in trackers.items()}
+        for record, case in cases(data)
+    }

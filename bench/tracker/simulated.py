@@ -1,7 +1,8 @@
 """The tracker on simulated records, with default settings."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -9,8 +10,14 @@ from scipy.ndimage import maximum_filter
 
 from btrkernels.models import Detector, track
 from btrkernels.models.simulate.paper import COLUMNS, ROWS, PaperRecords
-from btrkernels.models.simulate.scenes import simulate_scene
+from btrkernels.models.simulate.scenes import KINDS
+from btrkernels.models.tracking.scoring import Points, Score
 from btrkernels.models.tracking.tracks import Tracks
+
+from .calibration import Bin, binned
+from .case import Case, Tracker, our_tracks, ours
+from .results import Scores
+from .scenes import BUSY_TARGETS, as_case, busy_scene, compared, scenes
 
 SHAPE = (ROWS, COLUMNS)
 NOISES: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
@@ -73,14 +80,38 @@ def noise(model: Detector, count: int, seed: int) -> str:
     return f"{sum(alarms.values())} of {count} records yield a track: {alarms}"
 
 
-def wide(model: Detector, count: int, seed: int, targets: int | None) -> str:
-    counts, alarms = [], 0
-    for index in range(count):
-        scene = simulate_scene(np.random.default_rng([seed, index]), *WIDE_SHAPE, targets)
-        tracks = track(scene.image, bearings=None if scene.wrap else (0, 180), model=model)
-        counts.append(overlap(nearest_pixels(tracks), scene.label, 0, 2))
-        alarms += bool(tracks)
-    return f"{alarms} of {count} records yield a track" if targets == 0 else describe(np.sum(counts, 0), 1)
+def _pooled(tracker: Tracker, cases: Iterable[Case]) -> Score:
+    return sum((case.score(tracker(case)) for case in cases), Score())
+
+
+def wide(model: Detector, count: int, seed: int) -> str:
+    return str(_pooled(partial(ours, model=model), map(as_case, scenes(count, seed, WIDE_SHAPE))))
+
+
+def clutter(model: Detector, count: int, seed: int) -> str:
+    alarms = sum(
+        bool(our_tracks(as_case(scene), model)) for scene in scenes(count, seed, WIDE_SHAPE, targets=0)
+    )
+    return f"{alarms} of {count} records yield a track"
+
+
+def scene_scores(trackers: Mapping[str, Tracker], count: int, seed: int) -> Scores:
+    """For each kind of scene. It takes a twentieth of `count` of each, since Stone Soup is slow."""
+    table = {}
+    for kind in KINDS:
+        cases = list(map(as_case, scenes(max(count // 20, 1), seed, WIDE_SHAPE, kind=kind)))
+        table[kind] = {name: _pooled(tracker, cases) for name, tracker in trackers.items()}
+    return table
+
+
+def calibration(model: Detector, count: int, seed: int) -> list[Bin]:
+    confidence, right = [], []
+    for scene in scenes(count, seed, WIDE_SHAPE):
+        tracks = our_tracks(as_case(scene), model)
+        comparison = compared(scene, Points.of_tracks(tracks))
+        confidence.append(np.concatenate([[], *(one.confidence for one in tracks)])[comparison.source])
+        right.append(comparison.right)
+    return binned(np.concatenate(confidence), np.concatenate(right))
 
 
 def speed(model: Detector, seed: int) -> str:
@@ -91,3 +122,12 @@ def speed(model: Detector, seed: int) -> str:
         track(image, model=model)
         seconds.append(time.perf_counter() - started)
     return f"median {median(seconds):.3f} s, slowest {max(seconds):.3f} s for {ROWS}×{COLUMNS}"
+
+
+def busy(model: Detector, seed: int) -> str:
+    case = as_case(busy_scene(np.random.default_rng(seed)))
+    started = time.process_time()
+    found = ours(case, model)
+    seconds = time.process_time() - started
+    size = "{:,}×{:,} with {} targets".format(*case.image.shape, BUSY_TARGETS)
+    return f"{seconds:.1f} core-seconds for {size}; {case.score(found)}"

@@ -7,7 +7,8 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from bench.tracker.records import ours, towed_array
+from bench.tracker.case import ours
+from bench.tracker.records import towed_array
 from bench.tracker.simulated import NOISES, f_score, overlap
 from bench.tracker_jobs import long_record
 from btrkernels.models import load_checkpoint, load_recipe, track

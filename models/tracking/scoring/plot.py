@@ -1,7 +1,7 @@
 """A comparison as a picture: what was matched, missed and false, and where identities switch."""
 
 import warnings
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -18,18 +18,19 @@ def draw(comparison: Comparison, file: BinaryIO, title: str = "") -> None:
     """Write the picture, as PNG. Time runs down, as in the record."""
     found, true = comparison.found, comparison.true
     least = _window(np.concatenate([found.bearing_deg, true.bearing_deg]))
-    dots = {"marker": "o", "markersize": 2.5, "markeredgewidth": 0}
-    rings = {"marker": "o", "markersize": 11, "markerfacecolor": "none", "markeredgewidth": 1.5}
-    layers = (  # Okabe and Ito's colours, which colour-blind readers tell apart
+    dots: dict[str, Any] = {"marker": "o", "markersize": 2.5, "markeredgewidth": 0}
+    crosses: dict[str, Any] = {"marker": "x", "markersize": 3.5, "markeredgewidth": 0.8}
+    rings: dict[str, Any] = {
+        "marker": "o",
+        "markersize": 11,
+        "markerfacecolor": "none",
+        "markeredgewidth": 1.5,
+    }
+    layers = (  # marks differ in shape and size too, for colour-blind readers
         ("true, found", true[comparison.recalled], "#cccccc", dots | {"markersize": 6}),
         ("missed", true[~comparison.recalled], "#e69f00", dots | {"markersize": 6}),
         ("matched", found[comparison.right], "#0072b2", dots),
-        (
-            "false",
-            found[~comparison.right],
-            "#cc3377",
-            {"marker": "x", "markersize": 3.5, "markeredgewidth": 0.8},
-        ),
+        ("false", found[~comparison.right], "#cc3377", crosses),
         ("switches", true[comparison.switches], "black", rings),
     )
     figure = Figure(figsize=(12, 7.5), dpi=110, layout="constrained")
