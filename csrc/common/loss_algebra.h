@@ -60,9 +60,9 @@ BTR_FORMULA void solve(const Algebra& algebra, const Team& team) {
   }
 
   const auto all = team.total(own);
-  const float spoiled = 0 * float(all.count);  // NaN if a value was out of range
-  const float per_share = 1 / float(all.shares * (all.images > 0 ? all.images : 1)) + spoiled;
-  const float per_entropy = (all.mass == 0 ? 0.0f : options.cross_entropy / float(all.mass)) + spoiled;
+  const float nan_if_invalid = 0 * float(all.count);  // NaN if a value was out of range
+  const float per_share = 1 / float(all.shares * (all.images > 0 ? all.images : 1)) + nan_if_invalid;
+  const float per_entropy = (all.mass == 0 ? 0.0f : options.cross_entropy / float(all.mass)) + nan_if_invalid;
   if (team.rank() == 0) *algebra.loss = per_share * float(all.tversky) + per_entropy * float(all.entropy);
   for (int64_t cell = team.rank(); cell < cells; cell += team.size()) {
     const int64_t k = cell % classes;

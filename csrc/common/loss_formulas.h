@@ -69,7 +69,7 @@ struct Formulas {
     return (by.true_positive - by.error * false_negative) - (2 * curvature * by.error) * q;
   }
 
-  // ---- The cross-entropy. A surprise is -log of a probability, and `miss` is 1 - the true class's probability.
+  // ---- The cross-entropy. `neg_log_p` is -log of a probability, and `miss` is 1 - the true class's probability.
 
   BTR_FORMULA Value focal_factor(Value miss) const {
     return focal == 0 ? all(1) : focal == 2 ? miss * miss : Math::power(miss, focal);
@@ -81,9 +81,9 @@ struct Formulas {
   }
 
   // 0 * infinity is 0 here, so that a logit of -infinity can rule out a class.
-  static BTR_FORMULA Value weighted(Value y, Value surprise) { return only(y > 0, y * surprise); }
+  static BTR_FORMULA Value weighted(Value y, Value neg_log_p) { return only(y > 0, y * neg_log_p); }
 
-  // ---- A probability x, which is clamped into 0-1. It spoils the count if it lies further out than `slack`.
+  // ---- A probability x, which is clamped into 0-1. The count becomes NaN if it lies further out than `slack`.
 
   static BTR_FORMULA Value clamped(Value x) { return x < 0 ? all(0) : x > 1 ? all(1) : x; }
 
@@ -140,11 +140,11 @@ struct Formulas {
 
   // ---- A softmax, of logits with gap = x - the largest and odds = exp(gap)
 
-  // The derivative of a class's focal cross-entropy by its surprise.
-  BTR_FORMULA Value pull(Value p, Value q, Value surprise) const {
+  // The derivative of a class's focal cross-entropy by its -log p.
+  BTR_FORMULA Value log_slope(Value p, Value q, Value neg_log_p) const {
     if (focal == 0) return all(1);
     const Value factor = focal_factor(q);
-    return factor + p * focal_slope(q, factor, surprise);
+    return factor + p * focal_slope(q, factor, neg_log_p);
   }
 
   // The gradient p_k * (slope_k - the mean slope), from `add` on every class. The slope of a class with p near 1 would
@@ -167,8 +167,8 @@ struct Formulas {
 
   // A pixel with a label plane for each class.
   class Distribution {
-    Value rest{}, peaks{};  // the odds below the largest logit, and how many logits share that place
-    Value scale, least_surprise;
+    Value rest{}, peaks{};  // the odds below the largest logit, and how many logits equal the largest
+    Value scale, least_neg_log_p;
 
    public:
     BTR_FORMULA void add_odds(Value odds) {
@@ -178,29 +178,29 @@ struct Formulas {
     BTR_FORMULA void normalise(bool cross_entropy) {
       rest += peaks - 1;
       scale = Math::reciprocal(1 + rest);
-      least_surprise = cross_entropy ? Math::log1p(rest) : Value{};
+      least_neg_log_p = cross_entropy ? Math::log1p(rest) : Value{};
     }
     BTR_FORMULA Value p(Value odds) const { return odds * scale; }
     BTR_FORMULA Value q(Value odds) const { return odds == 1 ? rest * scale : 1 - p(odds); }
-    BTR_FORMULA Value surprise(Value gap) const { return least_surprise - gap; }
+    BTR_FORMULA Value neg_log_p(Value gap) const { return least_neg_log_p - gap; }
   };
 
   BTR_FORMULA void add_softmax(Sums<Value>& sums, Mask kept, const Distribution& d, Value gap, Value odds,
                                Value y) const {
     add_overlap(sums, kept, d.p(odds), d.q(odds), y);
     if (!cross_entropy) return;
-    add(kept, sums.positive, focal_factor(d.q(odds)) * weighted(y, d.surprise(gap)));
+    add(kept, sums.positive, focal_factor(d.q(odds)) * weighted(y, d.neg_log_p(gap)));
     add(kept, sums.labels, y);
   }
 
   // Such a pixel's gradient, from `add` on every class.
   class DistributionGradient {
     Jacobian jacobian;
-    Value top_pull{}, other_pulls{};
+    Value top_log_slope{}, other_log_slopes{};
 
-    static BTR_FORMULA Value pull_of(const Formulas& f, const Slopes& by, const Distribution& d, Value gap, Value odds,
-                                     Value y) {
-      return by.positive * weighted(y, f.pull(d.p(odds), d.q(odds), d.surprise(gap)));
+    static BTR_FORMULA Value log_slope_of(const Formulas& f, const Slopes& by, const Distribution& d, Value gap,
+                                          Value odds, Value y) {
+      return by.positive * weighted(y, f.log_slope(d.p(odds), d.q(odds), d.neg_log_p(gap)));
     }
 
    public:
@@ -208,31 +208,31 @@ struct Formulas {
       const Value p = d.p(odds);
       jacobian.add(p, f.overlap_slope(by, p, d.q(odds), y));
       if (!f.cross_entropy) return;
-      const Value pull = pull_of(f, by, d, gap, odds, y);
-      top_pull = Jacobian::dominant(p) ? pull : top_pull;
-      other_pulls = Jacobian::dominant(p) ? other_pulls : other_pulls + pull;
+      const Value log_slope = log_slope_of(f, by, d, gap, odds, y);
+      top_log_slope = Jacobian::dominant(p) ? log_slope : top_log_slope;
+      other_log_slopes = Jacobian::dominant(p) ? other_log_slopes : other_log_slopes + log_slope;
     }
     BTR_FORMULA Value at(const Formulas& f, const Slopes& by, const Distribution& d, Value gap, Value odds,
                          Value y) const {
       const Value p = d.p(odds), q = d.q(odds), overlap = jacobian.gradient(p, f.overlap_slope(by, p, q, y));
       if (!f.cross_entropy) return overlap;
-      return overlap + p * other_pulls +
-             (Jacobian::dominant(p) ? -q * top_pull : p * top_pull - pull_of(f, by, d, gap, odds, y));
+      return overlap + p * other_log_slopes +
+             (Jacobian::dominant(p) ? -q * top_log_slope : p * top_log_slope - log_slope_of(f, by, d, gap, odds, y));
     }
   };
 
   // A pixel of a class map. Only its true class needs more than the odds.
-  struct Truth {
+  struct TrueClass {
     Value gap, rest, scale, p, q;
 
-    BTR_FORMULA Truth(Value gap, Value odds, Value other_odds)
+    BTR_FORMULA TrueClass(Value gap, Value odds, Value other_odds)
         : gap(gap),
           rest(other_odds + (odds - 1)),
           scale(Math::reciprocal(odds + other_odds)),
           p(odds * scale),
           q(other_odds * scale) {}
 
-    BTR_FORMULA Value surprise() const { return Math::log1p(rest) - gap; }
+    BTR_FORMULA Value neg_log_p() const { return Math::log1p(rest) - gap; }
   };
 
   class ClassMapTerms {
@@ -240,11 +240,11 @@ struct Formulas {
 
    public:
     ClassMapTerms() = default;
-    BTR_FORMULA ClassMapTerms(const Formulas& f, const Truth& t)
+    BTR_FORMULA ClassMapTerms(const Formulas& f, const TrueClass& t)
         : scale(t.scale),
           p(t.p),
           error(t.q * f.false_negative_cost(t.q)),
-          entropy(f.cross_entropy ? f.focal_factor(t.q) * t.surprise() : Value{}) {}
+          entropy(f.cross_entropy ? f.focal_factor(t.q) * t.neg_log_p() : Value{}) {}
 
     BTR_FORMULA void add_to(Sums<Value>& sums, const Formulas& f, Mask kept, Mask is_true, Value odds) const {
       const Value other = odds * scale;
@@ -258,7 +258,7 @@ struct Formulas {
   // Such a pixel's gradient, from `add` on every class.
   class ClassMapGradient {
     Jacobian jacobian;
-    Value scale, q, unit_pull, pull{};
+    Value scale, q, unit_log_slope, log_slope{};
 
     BTR_FORMULA Value slope(const Formulas& f, const Slopes& by, Mask is_true, Value p) const {
       return is_true ? f.slope_if_present(by, q) : f.slope_if_absent(by, p);
@@ -266,16 +266,16 @@ struct Formulas {
 
    public:
     ClassMapGradient() = default;
-    BTR_FORMULA ClassMapGradient(const Formulas& f, const Truth& t)
-        : scale(t.scale), q(t.q), unit_pull(f.focal == 0 ? all(1) : f.pull(t.p, t.q, t.surprise())) {}
+    BTR_FORMULA ClassMapGradient(const Formulas& f, const TrueClass& t)
+        : scale(t.scale), q(t.q), unit_log_slope(f.focal == 0 ? all(1) : f.log_slope(t.p, t.q, t.neg_log_p())) {}
 
     BTR_FORMULA void add(const Formulas& f, const Slopes& by, Mask is_true, Value odds) {
       jacobian.add(odds * scale, slope(f, by, is_true, odds * scale));
-      pull = is_true ? by.positive * unit_pull : pull;
+      log_slope = is_true ? by.positive * unit_log_slope : log_slope;
     }
     BTR_FORMULA Value at(const Formulas& f, const Slopes& by, Mask is_true, Value odds) const {
       const Value p = odds * scale;
-      return jacobian.gradient(p, slope(f, by, is_true, p)) + pull * (is_true ? -q : p);
+      return jacobian.gradient(p, slope(f, by, is_true, p)) + log_slope * (is_true ? -q : p);
     }
   };
 };

@@ -13,7 +13,7 @@ constexpr float kIgnored = -1;
 // A byte that is true if any bit is set: Pillow stores 0xFF.
 struct Boolean {
   std::uint8_t byte;
-  BTR_PORTABLE operator std::int32_t() const { return byte != 0; }
+  BTR_HOST_DEVICE operator std::int32_t() const { return byte != 0; }
 };
 
 // Calls visit(a null pointer to the type). The 16-bit floating types are the platform's.
@@ -47,12 +47,12 @@ class LabelRange {
   float largest, slack, rounder;  // adding 2^23 rounds to a whole number
 
  public:
-  BTR_PORTABLE explicit LabelRange(const Problem& problem)
+  BTR_HOST_DEVICE explicit LabelRange(const Problem& problem)
       : largest(problem.class_map() ? float(problem.input.classes - 1) : 1),
         slack(problem.class_map() ? 0 : problem.target.slack),
         rounder(problem.class_map() ? 0x1p23f : 0) {}
 
-  BTR_PORTABLE float operator()(float label) const {
+  BTR_HOST_DEVICE float operator()(float label) const {
     const float positive = label > 0 ? label : 0, clamped = positive < largest ? positive : largest;
     const float nearest = (clamped + rounder) - rounder;
     return fabsf(label - nearest) <= slack ? nearest : NAN;

@@ -4,14 +4,14 @@
 #include <cstdint>
 
 #ifdef __CUDACC__
-#define BTR_PORTABLE __host__ __device__ __forceinline__
+#define BTR_HOST_DEVICE __host__ __device__ __forceinline__
 #define BTR_FORMULA __device__ __forceinline__
 #elif defined(__CUDA_ARCH__)  // the emulator, which would build slowly with all of them inlined
-#define BTR_PORTABLE inline
+#define BTR_HOST_DEVICE inline
 #define BTR_FORMULA inline
 #else
-#define BTR_PORTABLE inline __attribute__((always_inline))
-#define BTR_FORMULA BTR_PORTABLE
+#define BTR_HOST_DEVICE inline __attribute__((always_inline))
+#define BTR_FORMULA BTR_HOST_DEVICE
 #endif
 
 namespace btr::loss {
@@ -35,7 +35,7 @@ struct Planes {
   int64_t images, classes, rows, columns;
   int64_t image_stride, class_stride, row_stride, column_stride;
 
-  BTR_PORTABLE int64_t offset(int64_t image, int64_t k, int64_t row, int64_t column) const {
+  BTR_HOST_DEVICE int64_t offset(int64_t image, int64_t k, int64_t row, int64_t column) const {
     return image * image_stride + k * class_stride + row * row_stride + column * column_stride;
   }
 };
@@ -50,7 +50,7 @@ struct Options {
   bool per_image, include_background, upsample, align_corners, soft_labels, ignores;
   int64_t ignore_index;
 
-  BTR_PORTABLE bool has_extras() const { return cross_entropy != 0 || soft_labels; }
+  BTR_HOST_DEVICE bool has_extras() const { return cross_entropy != 0 || soft_labels; }
 };
 
 // One axis of F.interpolate's linear modes, in exact integers. An output lies in the cell between two sources.
@@ -63,17 +63,19 @@ struct Axis {
     return {sources, outputs, 2 * sources, sources - outputs, 2 * outputs};
   }
 
-  BTR_PORTABLE int64_t position(int64_t output) const { return output * step + start > 0 ? output * step + start : 0; }
-  BTR_PORTABLE int64_t cell_of(int64_t output) const { return position(output) / unit; }
-  BTR_PORTABLE int64_t far_side(int64_t cell) const { return cell + 1 < sources ? cell + 1 : cell; }
+  BTR_HOST_DEVICE int64_t position(int64_t output) const {
+    return output * step + start > 0 ? output * step + start : 0;
+  }
+  BTR_HOST_DEVICE int64_t cell_of(int64_t output) const { return position(output) / unit; }
+  BTR_HOST_DEVICE int64_t far_side(int64_t cell) const { return cell + 1 < sources ? cell + 1 : cell; }
 
   // The weight of the cell's far side.
-  BTR_PORTABLE float fraction(int64_t output, int64_t cell) const {
+  BTR_HOST_DEVICE float fraction(int64_t output, int64_t cell) const {
     return cell + 1 < sources ? float(position(output) - cell * unit) / float(unit) : 0.0f;
   }
 
   // Cell c holds the outputs from first_output(c) up to first_output(c + 1).
-  BTR_PORTABLE int64_t first_output(int64_t cell) const {
+  BTR_HOST_DEVICE int64_t first_output(int64_t cell) const {
     return cell <= 0 ? 0 : cell >= sources ? outputs : (cell * unit - start + step - 1) / step;
   }
 };
@@ -82,8 +84,8 @@ struct Problem {
   Planes input, target;
   Options options;
 
-  BTR_PORTABLE bool class_map() const { return target.classes != input.classes; }
-  BTR_PORTABLE int64_t groups() const { return options.per_image ? input.images : 1; }
+  BTR_HOST_DEVICE bool class_map() const { return target.classes != input.classes; }
+  BTR_HOST_DEVICE int64_t groups() const { return options.per_image ? input.images : 1; }
   Axis vertical() const { return Axis::of(input.rows, target.rows, options.align_corners); }
   Axis horizontal() const { return Axis::of(input.columns, target.columns, options.align_corners); }
 };

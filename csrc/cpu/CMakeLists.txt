@@ -2,13 +2,18 @@ find_package(OpenMP COMPONENTS CXX)
 option(BTRKERNELS_ASAN "Build the CPU kernels with AddressSanitizer" OFF)
 
 pybind11_add_module(_cpu NO_EXTRAS bindings.cpp loss_bindings.cpp resa_bindings.cpp)
-set(flags_portable "")
+if(NOT OpenMP_CXX_FOUND)
+    message(WARNING "OpenMP was not found, so btrkernels' CPU kernels will run on one thread")
+    target_compile_definitions(_cpu PRIVATE BTR_WITHOUT_OPENMP)
+endif()
+
+set(flags_generic "")
 set(flags_avx2 -mavx2 -mfma)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
 set(flags_avx512_bfloat16 ${flags_avx512} -mavx512bf16 -mavx512vnni -DBTR_BFLOAT16)
 
 # Oldest first: the linker keeps the first copy of an inline library function, which all can then run.
-set(instruction_sets portable)
+set(instruction_sets generic)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(APPEND instruction_sets avx2 avx512)
     target_compile_definitions(_cpu PRIVATE BTR_X86)

@@ -53,7 +53,7 @@ struct Kernels {
     void (*transpose)(const T* from, T* to, Index batch, Index rows, Index columns, int threads);
 };
 
-namespace portable {
+namespace generic {
 extern const Kernels<float> kernels;
 }
 namespace avx2 {

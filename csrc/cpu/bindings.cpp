@@ -39,7 +39,7 @@ py::dict instruction_sets() {
     }
     if (avx2) sets["avx2"] = avx2::kernels;
 #endif
-    sets["portable"] = portable::kernels;
+    sets["generic"] = generic::kernels;
     return sets;
 }
 
@@ -91,6 +91,12 @@ void bind_losses(py::module_&);
 void bind_resa(py::module_&);
 
 PYBIND11_MODULE(_cpu, module) {
+#if defined(BTR_WITHOUT_OPENMP)  // pip hides CMake's warning
+    const char* const warning =
+        "btrkernels was built without OpenMP, so its CPU kernels run on one thread. "
+        "Install OpenMP for your C++ compiler, and then install btrkernels again.";
+    if (PyErr_WarnEx(PyExc_RuntimeWarning, warning, 1)) throw py::error_already_set();
+#endif
     bind_losses(module);
     py::class_<Sweep>(module, "Sweep", py::module_local()).def(py::init(&make_sweep));
     bind_kernels<float>(module, "Kernels");

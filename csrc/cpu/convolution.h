@@ -1,7 +1,7 @@
-// The messages that places receive, Σ W_t · (what tap t reads), as matrix products on gathered rows.
+// The messages that pixels receive, Σ W_t · (what tap t reads), as matrix products on gathered rows.
 //
-// A sender hands each result to receive(place, count, vector, messages), for `count` consecutive positions. For
-// any one place, the vectors arrive in ascending order.
+// A sender hands each result to receive(pixel, count, vector, messages), for `count` consecutive positions. For
+// any one pixel, the vectors arrive in ascending order.
 #pragma once
 
 #include "gemm.h"
@@ -21,7 +21,7 @@ struct Convolution {
 
 // Some of a thread's tiles in one slice, which one pass over the weights serves.
 struct Pass {
-    const Place* places;
+    const Pixel* pixels;
     Index tiles;
     Index offset;  // of the first among the thread's tiles
     Index step;    // how many slices have been updated
@@ -40,7 +40,7 @@ class Multiplier {
     Multiplier(const Convolution& conv, Index rows)
         : conv_(conv), stride_(rows | 1), gathered_(std::min(kDepthVectors, conv.weights.vectors()) * stride_) {}
 
-    // Writes the sum of `terms` at each place of the segments to `out`, or adds it.
+    // Writes the sum of `terms` at each pixel of the segments to `out`, or adds it.
     void apply(const std::vector<Term>& terms, const Segment* segments, Index count, Panel out, bool accumulate) {
         const Weights& weights = conv_.weights;
         for (const Term& term : terms) {

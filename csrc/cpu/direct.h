@@ -5,8 +5,8 @@
 
 namespace btr::BTR_ISA {
 
-// The loudness of all that a stretch of positions reads. It scans each slice once, as the taps first reach it.
-class RecentLoudness {
+// The `PeakNorm` of all that a stretch of positions reads. It scans each slice once, as the taps first reach it.
+class RecentPeakNorm {
     struct Lags {
         Index newest, oldest;
     };
@@ -17,7 +17,7 @@ class RecentLoudness {
     std::vector<float> history_;  // [the stretch's first tile][step % depth]
 
    public:
-    RecentLoudness(const Convolution& conv, Index tiles) : conv_(conv) {
+    RecentPeakNorm(const Convolution& conv, Index tiles) : conv_(conv) {
         for (bool causal : {true, false}) {
             std::optional<Lags> lags;
             for (const Term& term : conv.direct_terms) {
@@ -34,17 +34,17 @@ class RecentLoudness {
 
     // Call it for the same stretches at every step.
     float advance(Segment stretch, Index tile, Index step) {
-        Loudness loudness(conv_.sweep.channels);
+        PeakNorm peak_norm(conv_.sweep.channels);
         for (const auto [newest, oldest] : lags_) {
             for (Index lag = newest; lag <= (step ? newest : oldest); ++lag) {
                 for_each_piece({-reach_, stretch.count + reach_}, kLargestTransform, [&](Range shifts) {
                     const Tap first{lag, shifts.begin};
-                    loudness.add(Window(conv_.sources.of(first), stretch.first, first, int(shifts.size())));
+                    peak_norm.add(Window(conv_.sources.of(first), stretch.first, first, int(shifts.size())));
                 });
             }
         }
         float* recent = history_.data() + tile * depth_;
-        recent[step % depth_] = loudness.value();
+        recent[step % depth_] = peak_norm.value();
         return *std::max_element(recent, recent + depth_);
     }
 };
@@ -57,7 +57,7 @@ class DirectMessages {
     Buffer shared_;   // [vector][row]: one group's sum
     Buffer pending_;  // [step % period][vector][tile]: the messages so far, of this slice and the next few
     std::vector<Segment> segments_, extended_;
-    RecentLoudness loudness_;
+    RecentPeakNorm peak_norm_;
     RoundingCheck check_;
 
     Vec* pending(const Pass& pass, Index delay) const {
@@ -83,17 +83,17 @@ class DirectMessages {
 
     template <class Receiver>
     void deliver(Segment stretch, const Pass& pass, Index row, const Receiver& receive) {
-        const float loudness = period_ > 1 ? loudness_.advance(stretch, pass.offset + row, pass.step) : 0;
+        const float peak_norm = period_ > 1 ? peak_norm_.advance(stretch, pass.offset + row, pass.step) : 0;
         for_each_piece(written_, Block::kMostVectors, [&](Range vectors) {
             Vec* messages = pending(pass, 0) + (vectors.begin - written_.begin) * pending_stride_ + row;
             const Block block{stretch.first, stretch.count, vectors, messages, pending_stride_};
-            if (period_ > 1) check_.correct(block, loudness, receive);
+            if (period_ > 1) check_.correct(block, peak_norm, receive);
             for (Index v = vectors.begin; v < vectors.end; ++v) receive(stretch.first, stretch.count, v, block.of(v));
         });
     }
 
    public:
-    // The thread owns `tiles` places of each slice, and sends to at most `capacity` at a time.
+    // The thread owns `tiles` pixels of each slice, and sends to at most `capacity` at a time.
     DirectMessages(const Convolution& conv, Plan plan, Index tiles, Index capacity, Range written)
         : conv_(conv),
           written_(written),
@@ -105,13 +105,13 @@ class DirectMessages {
           pending_(period_ * written.size() * pending_stride_),
           segments_(capacity),
           extended_(capacity),
-          loudness_(conv, period_ > 1 ? tiles : 0),
+          peak_norm_(conv, period_ > 1 ? tiles : 0),
           check_(conv, std::min(conv.sweep.channels, kChannelsPerProduct),
                  kRoundsFactors ? Factors::Rounded : Factors::Floats) {}
 
     template <class Receiver>
     void send(const Pass& pass, const Receiver& receive) {
-        const Index segments = join(pass.places, pass.tiles, segments_.data()), phase = pass.step % period_;
+        const Index segments = join(pass.pixels, pass.tiles, segments_.data()), phase = pass.step % period_;
         for (Index delay = 0; phase == 0 && delay < period_; ++delay) {
             for (Index v = 0; v < written_.size(); ++v)
                 std::fill_n(pending(pass, delay) + v * pending_stride_, pass.tiles, Vec{});

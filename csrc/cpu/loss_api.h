@@ -10,7 +10,7 @@ struct LossKernels {
     void (*gradient)(const loss::Problem&, int threads, const loss::Slopes*, const loss::Planes& gradient);
 };
 
-namespace portable {
+namespace generic {
 extern const LossKernels loss_kernels;
 }
 namespace avx2 {

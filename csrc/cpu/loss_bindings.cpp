@@ -44,7 +44,7 @@ LossKernels kernels_for([[maybe_unused]] const std::string& instruction_set) {
     if (instruction_set == "avx512") return avx512::loss_kernels;
     if (instruction_set == "avx2") return avx2::loss_kernels;
 #endif
-    return portable::loss_kernels;
+    return generic::loss_kernels;
 }
 
 }  // namespace

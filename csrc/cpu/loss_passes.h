@@ -98,8 +98,8 @@ BTR_INLINE void exponentiate(const Tile& tile, Index i, Vec (&peak)[kInStep], Se
 
 struct ClassMapSoftmax {
     template <class Pixel>
-    static BTR_INLINE void survey(const Formulas& f, const Tile& tile, Index i, Vec (&label)[kInStep],
-                             Pixel (&pixels)[kInStep]) {
+    static BTR_INLINE void read_pixels(const Formulas& f, const Tile& tile, Index i, Vec (&label)[kInStep],
+                                       Pixel (&pixels)[kInStep]) {
         Vec peak[kInStep], logit[kInStep] = {}, own[kInStep] = {}, others[kInStep] = {};
         tile.next_labels.fetch(0, i);
         BTR_IN_STEP(j) label[j] = load(tile.labels.at(0, i + j));
@@ -109,7 +109,7 @@ struct ClassMapSoftmax {
                 own[j] = label[j] == float(k) ? odds : own[j];
                 others[j] = label[j] == float(k) ? others[j] : others[j] + odds;
             });
-        BTR_IN_STEP(j) pixels[j] = Pixel(f, Formulas::Truth(logit[j] - peak[j], own[j], others[j]));
+        BTR_IN_STEP(j) pixels[j] = Pixel(f, Formulas::TrueClass(logit[j] - peak[j], own[j], others[j]));
     }
 
     static void add(const Problem& problem, const Tile& shared_tile, Sums* totals) {
@@ -118,7 +118,7 @@ struct ClassMapSoftmax {
         for (Index i = 0; i < tile.vectors; i += kInStep) {
             Vec label[kInStep], count{};
             Formulas::ClassMapTerms pixels[kInStep];
-            survey(f, tile, i, label, pixels);
+            read_pixels(f, tile, i, label, pixels);
             BTR_IN_STEP(j) count += f.count_of(label[j]);
             for (Index k = 0; k < tile.classes; ++k) {
                 Sums& total = totals[k];
@@ -141,7 +141,7 @@ struct ClassMapSoftmax {
         for (Index i = 0; i < tile.vectors; i += kInStep) {
             Vec label[kInStep];
             Formulas::ClassMapGradient pixels[kInStep];
-            survey(f, tile, i, label, pixels);
+            read_pixels(f, tile, i, label, pixels);
             for (Index k = 0; k < tile.classes; ++k) {
                 const Slopes by = slopes[k];
                 BTR_IN_STEP(j) pixels[j].add(f, by, label[j] == float(k), load(tile.odds.at(k, i + j)));

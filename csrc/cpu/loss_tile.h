@@ -12,12 +12,12 @@ constexpr Index kStepPixels = kInStep * kLanes;
 #define BTR_INLINED __attribute__((always_inline))  // for lambdas
 
 // Where the next tile lies in a tensor. It is asked for a little at a time, so that memory works alongside.
-struct Upcoming {
+struct Prefetcher {
     const char* first;
     Index plane_bytes, step_bytes;
 
-    Upcoming() : first(nullptr), plane_bytes(0), step_bytes(0), lines_(0) {}
-    Upcoming(const Planes& tensor, Run next) : first(address_of(tensor, next)) {
+    Prefetcher() : first(nullptr), plane_bytes(0), step_bytes(0), lines_(0) {}
+    Prefetcher(const Planes& tensor, Run next) : first(address_of(tensor, next)) {
         const Index size = size_of(tensor.type);
         const bool interleaved = tensor.class_stride == 1 && tensor.column_stride > 1;
         plane_bytes = size * (interleaved ? kStepPixels : tensor.class_stride);
@@ -38,7 +38,7 @@ struct Tile {
     Index classes, vectors;  // a multiple of kInStep; the lanes past the run's end are ignored
     Floats logits, labels;
     Floats odds;  // scratch for a softmax
-    Upcoming next_logits, next_labels;
+    Prefetcher next_logits, next_labels;
 };
 
 // Fills `vectors` of each label plane. The lanes past the run's end are ignored.
@@ -49,7 +49,7 @@ inline void read_label_planes(const Problem& problem, Run run, Floats labels, In
     }
 }
 
-// One thread's room for a tile of `capacity` pixels.
+// One thread's buffers for a tile of `capacity` pixels.
 class TileBuffers {
     const Problem& problem_;
     const bool dense_softmax_;  // with a label plane for each class, it needs the logits beside their odds
@@ -82,7 +82,7 @@ class TileBuffers {
           stager(problem.input.classes) {}
 
     // Once `labels` is filled.
-    Tile tile(Index vectors, Floats logits, Upcoming next_logits = {}, Upcoming next_labels = {}) const {
+    Tile tile(Index vectors, Floats logits, Prefetcher next_logits = {}, Prefetcher next_labels = {}) const {
         if (dense_softmax_ && problem_.options.ignores) spread_ignored(vectors);
         return {problem_.input.classes,
                 vectors,

@@ -178,7 +178,7 @@ class UpsamplingWalk {
     template <class Body>
     void pack(Index image, Index cell, Range rows, Range columns, Body body) {
         const Index planes = problem_.target.classes, vectors = ceil_div(columns.size(), kLanes);
-        const Index room = buffers_.capacity / kLanes;
+        const Index most_vectors = buffers_.capacity / kLanes;
         const RowAhead ahead(problem_.input, {image, cell + 2, 0, 0});
         const bool last_block = columns.end == problem_.target.columns;
         const RowAhead labels_ahead(problem_.target,
@@ -192,7 +192,7 @@ class UpsamplingWalk {
         for (Index vector = 0; vector < vectors; ++vector) {
             for (Index row = 0; row < rows.size();) {
                 const Patch patch{&columns_[columns.begin / kLanes + vector], vectors_,
-                                  std::min(rows.size() - row, room - vectors_)};
+                                  std::min(rows.size() - row, most_vectors - vectors_)};
                 for (Index i = 0; i < patch.rows; ++i, ++row) {
                     fractions_[patch.first + i] = fractions[row];
                     for (Index k = 0; k < planes; ++k) {
@@ -202,7 +202,7 @@ class UpsamplingWalk {
                     }
                 }
                 interpolate(patches_[patch_count_++] = patch, ahead);
-                if ((vectors_ += patch.rows) == room) flush(body);
+                if ((vectors_ += patch.rows) == most_vectors) flush(body);
             }
         }
     }

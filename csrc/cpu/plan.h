@@ -12,19 +12,35 @@
 
 namespace btr::BTR_ISA {
 
-constexpr double kPrivateCacheBytes = 900e3, kSharedCacheBytes = 24e6;
+// Rough figures for one core of the benchmarks' processor, an AMD EPYC (Zen 5). They choose among methods that
+// all give the right result, so on another processor they can only cost speed.
+
+// From its design: 1 MiB of L2 cache, 32 MiB of L3, and two multiply-adds and two 64-byte loads a cycle.
+constexpr double kPrivateCacheBytes = 900e3, kSharedCacheBytes = 24e6;  // less a share for the maps
+constexpr double kProductCycles = 0.5;
+constexpr double kPrivateCacheBytesPerCycle = 128;
+
+// Estimates.
 constexpr double kSharedCacheBytesPerCycle = 20, kMemoryBytesPerCycle = 7;
-constexpr double kBarrierCycles = 1400, kForkCycles = 12000;
+constexpr double kBarrierCycles = 1400;   // times the square root of the number of threads
+constexpr double kForkCycles = 12000;     // to enter and leave a parallel region
 constexpr double kTransformCycles = 3.5;  // per vector into or out of a DFT
-constexpr double kCopyCycles = 1.5;
-constexpr double kExchangeCycles = 70;  // per cache line that another core has just written
+constexpr double kCopyCycles = 1.5;       // per vector gathered
+constexpr double kExchangeCycles = 70;    // per cache line that another core has just written
+constexpr double kPackingReads = 2, kPackingReadsInMemory = 6;  // packing the weights costs this many reads of them
+
+// A real DFT of n points has n / 2 complex frequencies, and each complex product takes three real ones.
+constexpr double kProductsPerPoint = 1.5;
+// Narrower layers gain nothing from fewer products, and direct ones keep their small sums exact.
+constexpr Index kFewestChannelsForFastMethods = 8;
 
 // How many tiles one pass over the weights serves: few while those are small, so that all stays in cache.
+// A tile is one DFT's outputs, or one pixel of a direct sum.
 inline Index tiles_per_pass(Index channels, int transform) {
     return !transform ? 96 : channels <= 32 ? 8 : channels <= 64 ? 16 : 32;
 }
 
-// What a schedule asks for at each place, on average.
+// What a schedule asks for at each pixel, on average.
 struct Workload {
     double products = 0, copies = 0, matrices;
 
@@ -46,26 +62,30 @@ struct Workload {
 struct Costs {
     double per_tile;    // products and transforms
     double per_pass;    // streaming the thread's share of the weights
-    double exchange;    // reading the other channel groups' part of one place
-    double setting_up;  // making or unmaking that share
-    double matrices;
+    double exchange;    // reading the other channel groups' part of one pixel
+    double packing;     // packing the thread's weights, or unpacking their gradient
+    double matrices;    // not a time: how many C × C matrices the weights take
 
     Costs(const Sweep& s, const Workload& work, int transform, int channel_groups) {
+        // A pixel is `vectors` vectors of channels, of which this thread writes `own`. Its share of one matrix
+        // is then `columns` vectors, and each takes one product.
         const double vectors = double(ceil_div(s.channels, kLanes));
         const double own =
             std::min(vectors, double(ceil_div(ceil_div(s.channels, kMaskBits), channel_groups) * kVectorsPerWord));
         const double columns = own * double(s.channels),
                      matrix_bytes = columns * sizeof(Vec) / (transform ? 1 : kPacked);
         matrices = transform ? transform : work.matrices;
-        per_tile = transform ? transform * (0.75 * columns + kTransformCycles * (vectors + own))
-                             : work.products * 0.5 * columns / kPacked + work.copies * kCopyCycles * vectors;
+        per_tile = transform
+                       ? transform * (kProductsPerPoint * kProductCycles * columns + kTransformCycles * (vectors + own))
+                       : work.products * kProductCycles * columns / kPacked + work.copies * kCopyCycles * vectors;
         const bool in_memory = matrices * matrix_bytes * channel_groups > kSharedCacheBytes;
-        const double rate = matrices * matrix_bytes < kPrivateCacheBytes ? 128
+        const double rate = matrices * matrix_bytes < kPrivateCacheBytes ? kPrivateCacheBytesPerCycle
                             : in_memory                                  ? kMemoryBytesPerCycle
                                                                          : kSharedCacheBytesPerCycle;
         per_pass = (transform ? transform : work.products) * matrix_bytes / rate;
         exchange = (vectors - own) * kLanes / kScalarsPerLine * kExchangeCycles;
-        setting_up = matrices * (columns * kTransformCycles + (in_memory ? 6 : 2) * matrix_bytes / rate);
+        const double packing_reads = in_memory ? kPackingReadsInMemory : kPackingReads;
+        packing = matrices * (columns * kTransformCycles + packing_reads * matrix_bytes / rate);
     }
 };
 
@@ -86,8 +106,7 @@ Plan cheapest_plan(const Sweep& s, Cycles cycles) {
     };
     const Workload direct(s, 1);
     consider(direct, 0, 1);
-    // Narrow layers gain nothing from fewer products, and direct ones keep their small sums exact.
-    if (s.channels >= 8 || s.transform || s.period) {
+    if (s.channels >= kFewestChannelsForFastMethods || s.transform || s.period) {
         if (is_line(s.taps)) {
             for (int size = kSmallestTransform; size <= kLargestTransform; size += kTransformStep) {
                 if (size >= Index(s.taps.size())) consider(direct, size, 1);
@@ -110,9 +129,10 @@ inline Plan plan_recurrence(const Sweep& s) {
         const double traffic = double(ceil_div(tiles, tiles_per_pass(s.channels, plan.transform))) * costs.per_pass;
         const double waiting =
             needs_barrier(s, plan) * kBarrierCycles * std::sqrt(plan.row_groups * plan.channel_groups);
-        const double places = double(s.batch * s.length()) / plan.row_groups;
-        const double step = std::hypot(compute, traffic) + places * costs.exchange + waiting;
-        return double(s.slices()) * step + costs.setting_up;
+        const double pixels = double(s.batch * s.length()) / plan.row_groups;
+        // Loads overlap arithmetic in part, so together they take between the larger one and the sum.
+        const double step = std::hypot(compute, traffic) + pixels * costs.exchange + waiting;
+        return double(s.slices()) * step + costs.packing;
     });
 }
 
@@ -130,7 +150,7 @@ inline Plan plan_weight_gradient(const Sweep& s) {
             ceil_div(s.batch * (s.slices() + plan.period / 2) * Tiling(s, plan.transform).per_slice, plan.row_groups);
         const double bytes = costs.matrices * double(s.channels * s.channels) * sizeof(float);
         if (plan.row_groups > 1 && plan.row_groups * bytes > kSharedCacheBytes) return double(INFINITY);
-        return double(tiles) * costs.per_tile + plan.row_groups * costs.setting_up;
+        return double(tiles) * costs.per_tile + plan.row_groups * costs.packing;
     });
 }
 

@@ -11,7 +11,7 @@ inline Plan plan_whole_map(const Sweep& s, const float* weight) {
     return cheapest_plan(may_sum_exactly(weight, s) ? s.summed_directly() : s, [&](Plan plan, const Costs& costs) {
         const Index tiles = ceil_div(s.batch * s.slices() * Tiling(s, plan.transform).per_slice, plan.row_groups);
         const Index passes = ceil_div(tiles, tiles_per_pass(s.channels, plan.transform));
-        const double packing = costs.setting_up / plan.row_groups;  // which all the threads share
+        const double packing = costs.packing / plan.row_groups;  // which all the threads share
         return std::max(double(tiles) * costs.per_tile, double(passes) * costs.per_pass) + packing;
     });
 }
@@ -28,14 +28,14 @@ void send_everywhere(const Convolution& conv, Plan plan, const Receiver& receive
         const Range vectors = channel_group(s.channels, plan.channel_groups, w % plan.channel_groups);
         senders.emplace_back(conv, plan, capacity, capacity, vectors);
     }
-    std::vector<Place> all_places(workers * capacity);
+    std::vector<Pixel> all_pixels(workers * capacity);
     in_parallel(s.threads, workers, [&](Team team) {
         const Range own = team.share_of(workers);
         for (Index w = own.begin; w < own.end; ++w) {
-            Place* places = all_places.data() + w * capacity;
+            Pixel* pixels = all_pixels.data() + w * capacity;
             for_each_piece(share(tiles, plan.row_groups, w / plan.channel_groups), capacity, [&](Range pass) {
-                tiling.locate(pass, {0, s.slices()}, places);
-                senders[w].send({places, pass.size(), 0, 0}, receive);
+                tiling.locate(pass, {0, s.slices()}, pixels);
+                senders[w].send({pixels, pass.size(), 0, 0}, receive);
             });
         }
     });
@@ -54,8 +54,8 @@ void convolve_map(const Sweep& s, const float* map, const float* weight, bool ad
                    : send_everywhere<DirectMessages>(conv, plan, receive);
 }
 
-// The place that reads `source`.
-inline Place reader_of(Place source, Index shift, Index slices) {
+// The pixel that reads `source`.
+inline Pixel reader_of(Pixel source, Index shift, Index slices) {
     source.slice += (source.slice < shift ? slices : 0) - shift;
     return source;
 }
@@ -68,12 +68,12 @@ struct ActivateReader {
     float alpha;
 
     Vec bias(Index v) const { return activate.bias(v); }
-    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
-        activate.prefetch(reader_of(place, shift, slices), count, vectors);
+    BTR_INLINE void prefetch(Pixel pixel, Index count, Range vectors) const {
+        activate.prefetch(reader_of(pixel, shift, slices), count, vectors);
     }
-    void operator()(Place place, Index count, Index v, const Vec* messages) const {
+    void operator()(Pixel pixel, Index count, Index v, const Vec* messages) const {
         activate.update(
-            reader_of(place, shift, slices), count, v,
+            reader_of(pixel, shift, slices), count, v,
             [messages, offset = bias(v), scale = alpha](Index p) { return (messages[p] + offset) * scale; });
     }
 };
@@ -85,20 +85,20 @@ struct AddToGradient {
     Slices<float> dx;
     Index channels;
 
-    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
-        grad.prefetch(place, count, vectors);
-        dx.prefetch(place, count, vectors);
+    BTR_INLINE void prefetch(Pixel pixel, Index count, Range vectors) const {
+        grad.prefetch(pixel, count, vectors);
+        dx.prefetch(pixel, count, vectors);
     }
-    void operator()(Place place, Index count, Index v, const Vec* messages) const {
+    void operator()(Pixel pixel, Index count, Index v, const Vec* messages) const {
         const int lanes = lanes_of(v, channels);
-        const float* from = grad[place] + v * kLanes;
-        float* to = dx[place] + v * kLanes;
+        const float* from = grad[pixel] + v * kLanes;
+        float* to = dx[pixel] + v * kLanes;
         for (Index p = 0; p < count; ++p)
             store(to + p * dx.step(), load(from + p * dx.step(), lanes) + messages[p], lanes);
     }
 };
 
-// dz at each place is alpha times the gradient of the place that read it, where that one's ReLU passed.
+// dz at each pixel is alpha times the gradient of the pixel that read it, where that one's ReLU passed.
 inline void gate_readers(const Sweep& s, Index shift, float alpha, const float* grad, const MaskWord* mask, float* dz) {
     constexpr Index kElementsPerThread = 1 << 15;
     const Slices<const float> grads(grad, s);
@@ -110,11 +110,11 @@ inline void gate_readers(const Sweep& s, Index shift, float alpha, const float* 
         for (Index row = own.begin; row < own.end; ++row) {
             const Index image = row / s.height, y = row % s.height;
             for (Index x = 0; x < s.width; ++x) {
-                const Place place = s.vertical ? Place{image, y, x} : Place{image, x, y};
-                const Place reader = reader_of(place, shift, s.slices());
+                const Pixel pixel = s.vertical ? Pixel{image, y, x} : Pixel{image, x, y};
+                const Pixel reader = reader_of(pixel, shift, s.slices());
                 const float* from = grads[reader];
                 const MaskWord* words = masks[reader];
-                float* to = gated[place];
+                float* to = gated[pixel];
                 for (Index v = 0; v < vectors; ++v) {
                     const int lanes = lanes_of(v, s.channels), bit = int(v % kVectorsPerWord) * kLanes;
                     store(to + v * kLanes,

@@ -17,7 +17,7 @@ struct ResaKernels {
     void (*weight_gradient)(Sweep, const float* dz, const float* x, float* dweight);
 };
 
-namespace portable {
+namespace generic {
 extern const ResaKernels resa_kernels;
 }
 namespace avx2 {

@@ -32,7 +32,7 @@ ResaKernels kernels_for([[maybe_unused]] const std::string& instruction_set) {
     if (instruction_set == "avx512") return avx512::resa_kernels;
     if (instruction_set == "avx2") return avx2::resa_kernels;
 #endif
-    return portable::resa_kernels;
+    return generic::resa_kernels;
 }
 
 }  // namespace

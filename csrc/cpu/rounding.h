@@ -1,6 +1,6 @@
 // The rule that keeps the DFT and Karatsuba's method as exact as the direct sum.
 //
-// Both mix inputs that the direct sum keeps apart, so their error follows the loudest input that they mix. With
+// Both mix inputs that the direct sum keeps apart, so their error follows the largest input that they mix. With
 // C channels and T taps, sums of n channels at a time, w one output channel's weights, and L the largest norm over
 // channels of any mixed input, a message's error is below
 //
@@ -12,7 +12,7 @@
 //
 //   - before a ReLU, each value must be further than `bound` from zero, or its sign is not known;
 //   - at each position, some channel must be above `bound`, or the whole message may be exactly zero. Before a
-//     ReLU it must be above |w| L / (32 sqrt(C)), so that a quiet position beside a loud one keeps its digits.
+//     ReLU it must be above |w| L / (32 sqrt(C)), so that a small message beside a large one keeps its digits.
 //     With quantised spectra it must also be above |w| L / 128.
 #pragma once
 
@@ -42,9 +42,9 @@ inline bool may_sum_exactly(const Scalar* weight, const Sweep& s) {
     return false;
 }
 
-// An upper bound on L, the largest norm over channels of some places. It is 0 only if they all are, and is
+// An upper bound on L, the largest norm over channels of some pixels. It is 0 only if they all are, and is
 // infinite if they are not finite or are large enough to overflow a transform.
-class Loudness {
+class PeakNorm {
     Ints peak_{}, bits_{};  // each lane's largest sum of squares, and every bit seen
     Index channels_;
 
@@ -67,7 +67,7 @@ class Loudness {
     }
 
    public:
-    explicit Loudness(Index channels) : channels_(channels) {}
+    explicit PeakNorm(Index channels) : channels_(channels) {}
 
     BTR_INLINE void add(const Window& window) {
         constexpr int kRows = 4;
@@ -89,14 +89,14 @@ class Loudness {
 struct Block {
     static constexpr Index kMostPositions = kLargestTransform, kMostVectors = 128 / kLanes;
 
-    Place first;
+    Pixel first;
     Index positions;
     Range vectors;
     Vec* values;
     Index stride;
 
     Vec* of(Index v) const { return values + (v - vectors.begin) * stride; }
-    Place place(Index position) const { return {first.image, first.slice, first.position + position}; }
+    Pixel pixel(Index position) const { return {first.image, first.slice, first.position + position}; }
 };
 
 enum class Factors { Floats, Quantised, Rounded };
@@ -110,11 +110,11 @@ inline float unit_error(Index run, Factors factors) {
 class RoundingCheck {
     using Positions = std::uint32_t;  // one bit each
     static_assert(Block::kMostPositions <= 32);
-    static constexpr float kQuiet = 1.f / 32, kQuietWhenQuantised = 1.f / 128;
+    static constexpr float kSmall = 1.f / 32, kSmallWhenQuantised = 1.f / 128;
     static constexpr Index kSinglesPerVector = 4;  // cost about as much as one position's vector
 
     const Convolution& conv_;
-    float bound_, quiet_;  // per unit of |w| L
+    float bound_, small_;  // per unit of |w| L
     Multiplier direct_;
     Buffer recomputed_;
 
@@ -143,7 +143,7 @@ class RoundingCheck {
     }
 
     // One value, from the caller's weights: unlike the packed ones, they hold a channel's together.
-    float single_message(Place place, Index channel) const {
+    float single_message(Pixel pixel, Index channel) const {
         const Sweep& s = conv_.sweep;
         const Index taps = Index(s.taps.size());
         const Scalar* weights = conv_.weights.of_channel(channel);
@@ -151,7 +151,7 @@ class RoundingCheck {
         for (Index first = 0; first < taps; first += kLanes) {
             const int count = lanes_of(first / kLanes, taps);
             const Scalar* rows[kLanes];
-            for (int t = 0; t < count; ++t) rows[t] = conv_.sources.of(s.taps[first + t]).read(place, s.taps[first + t]);
+            for (int t = 0; t < count; ++t) rows[t] = conv_.sources.of(s.taps[first + t]).read(pixel, s.taps[first + t]);
             for (Index v = 0; v < conv_.weights.vectors(); ++v) {
                 const int lanes = lanes_of(v, s.channels);
                 Vec by_tap[kLanes], sum{};
@@ -164,32 +164,32 @@ class RoundingCheck {
     }
 
     void recompute(const Block& block, Positions positions) {
-        Place places[Block::kMostPositions] = {};
+        Pixel pixels[Block::kMostPositions] = {};
         Segment segments[Block::kMostPositions];
         Index rows = 0;
-        for (; positions; positions &= positions - 1) places[rows++] = block.place(__builtin_ctz(positions));
+        for (; positions; positions &= positions - 1) pixels[rows++] = block.pixel(__builtin_ctz(positions));
         const Panel panel{recomputed_.get(), Block::kMostPositions + 1, block.vectors, conv_.sweep.channels};
-        direct_.apply(conv_.direct_terms, segments, join(places, rows, segments), panel, false);
+        direct_.apply(conv_.direct_terms, segments, join(pixels, rows, segments), panel, false);
         for (Index v = 0; v < block.vectors.size(); ++v) {
             for (Index row = 0; row < rows; ++row)
-                block.values[v * block.stride + places[row].position - block.first.position] = panel.to[v * panel.stride + row];
+                block.values[v * block.stride + pixels[row].position - block.first.position] = panel.to[v * panel.stride + row];
         }
     }
 
-    // Recomputes the first few values whose sign is in doubt. Returns the positions of the rest.
+    // Recomputes the first few values whose sign is uncertain. Returns the positions of the rest.
     template <class Receiver>
-    Positions settle_signs(const Block& block, float loudness, Positions skipped, const Receiver& receive) const {
+    Positions settle_signs(const Block& block, float peak_norm, Positions skipped, const Receiver& receive) const {
         Positions rest = 0;
         Index singles = kSinglesPerVector * block.vectors.size();
         for (Index v = block.vectors.begin; v < block.vectors.end; ++v) {
             Vec* messages = block.of(v);
-            const Vec bias = receive.bias(v), bound = conv_.weights.norm(v) * (bound_ * loudness);
+            const Vec bias = receive.bias(v), bound = conv_.weights.norm(v) * (bound_ * peak_norm);
             if (!to_bits(smallest(messages, block.positions, bias) < bound)) continue;
             for (Index p = 0; p < block.positions; ++p) {
                 unsigned lanes = skipped >> p & 1 ? 0 : to_bits(abs(messages[p] + bias) < bound);
                 for (; lanes && singles; lanes &= lanes - 1, --singles) {
                     const int lane = __builtin_ctz(lanes);
-                    messages[p][lane] = single_message(block.place(p), v * kLanes + lane);
+                    messages[p][lane] = single_message(block.pixel(p), v * kLanes + lane);
                 }
                 rest |= Positions(lanes != 0) << p;
             }
@@ -202,20 +202,20 @@ class RoundingCheck {
     RoundingCheck(const Convolution& conv, Index run, Factors factors)
         : conv_(conv),
           bound_(unit_error(run, factors) * std::sqrt(float(conv.sweep.taps.size()))),
-          quiet_(std::max({bound_, kQuiet / std::sqrt(float(conv.sweep.channels)), factors == Factors::Quantised ? kQuietWhenQuantised : 0})),
+          small_(std::max({bound_, kSmall / std::sqrt(float(conv.sweep.channels)), factors == Factors::Quantised ? kSmallWhenQuantised : 0})),
           direct_(conv, Block::kMostPositions),
           recomputed_(Block::kMostVectors * (Block::kMostPositions + 1)) {}
 
-    // Corrects the messages that a fast method made from inputs of this loudness.
+    // Corrects the messages that a fast method made from inputs whose L is `peak_norm`.
     template <class Receiver>
-    void correct(const Block& block, float loudness, const Receiver& receive) {
-        if (loudness == 0) return;
-        Positions doubtful = Positions((std::uint64_t(1) << block.positions) - 1);
-        if (loudness < INFINITY) {
-            doubtful = positions_below(block, (Receiver::kHasRelu ? quiet_ : bound_) * loudness);
-            if constexpr (Receiver::kHasRelu) doubtful |= settle_signs(block, loudness, doubtful, receive);
+    void correct(const Block& block, float peak_norm, const Receiver& receive) {
+        if (peak_norm == 0) return;
+        Positions uncertain = Positions((std::uint64_t(1) << block.positions) - 1);
+        if (peak_norm < INFINITY) {
+            uncertain = positions_below(block, (Receiver::kHasRelu ? small_ : bound_) * peak_norm);
+            if constexpr (Receiver::kHasRelu) uncertain |= settle_signs(block, peak_norm, uncertain, receive);
         }
-        if (doubtful) recompute(block, doubtful);
+        if (uncertain) recompute(block, uncertain);
     }
 };
 

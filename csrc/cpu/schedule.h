@@ -1,4 +1,4 @@
-// Karatsuba's trick along the X kernel's diagonals: 10 products a place instead of 17 at k = 9.
+// Karatsuba's trick along the X kernel's diagonals: 10 products a pixel instead of 17 at k = 9.
 //
 // One slice on and one position along, a diagonal's window has moved by one tap. So two taps give two outputs as
 //
@@ -140,14 +140,14 @@ inline std::vector<Term> direct_terms(const std::vector<Tap>& taps, std::optiona
     return terms;
 }
 
-// `segment`, and the places beside it whose shared products serve it.
+// `segment`, and the pixels beside it whose shared products serve it.
 inline Segment with_halo(Segment segment, const Group& group) {
     if (group.slope > 0) segment.first.position -= group.reach();
     segment.count += group.reach();
     return segment;
 }
 
-// The most rows that `capacity` places and their halos take.
+// The most rows that `capacity` pixels and their halos take.
 inline Index rows_with_halos(const Sweep& s, const Schedule& schedule, Index capacity) {
     return capacity + (schedule.period() - 1) * (capacity / s.length() + 2);
 }

@@ -9,7 +9,8 @@ namespace btr::BTR_ISA {
 
 constexpr int kMaskBits = 8 * sizeof(MaskWord), kVectorsPerWord = kMaskBits / kLanes;
 
-struct Place {
+// `slice` counts in the order of travel, and `position` along the slice.
+struct Pixel {
     Index image, slice, position;
 };
 
@@ -19,7 +20,7 @@ class Slices {
     Index image_stride_, slice_stride_, position_stride_;
 
    public:
-    // `depth` is the number of elements at each place.
+    // `depth` is the number of elements at each pixel.
     Slices(T* data, const Sweep& s, Index depth)
         : first_(data),
           image_stride_(s.height * s.width * depth),
@@ -32,11 +33,11 @@ class Slices {
     }
     Slices(T* data, const Sweep& s) : Slices(data, s, s.channels) {}
 
-    T* operator[](Place p) const {
+    T* operator[](Pixel p) const {
         return first_ + p.image * image_stride_ + p.slice * slice_stride_ + p.position * position_stride_;
     }
-    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
-        for (T* row = (*this)[place]; count-- > 0; row += position_stride_) {
+    BTR_INLINE void prefetch(Pixel pixel, Index count, Range vectors) const {
+        for (T* row = (*this)[pixel]; count-- > 0; row += position_stride_) {
             for (Index c = vectors.begin * kLanes; c < vectors.end * kLanes; c += kScalarsPerLine)
                 BTR_ISA::prefetch<2>(row + c);
         }
@@ -55,8 +56,8 @@ class Source {
     Source(const Scalar* data, const Sweep& s, bool may_wrap = true)
         : map_(data, s), slices_(s.slices()), length_(s.length()), wrap_(s.wrap && may_wrap), zeros_(s.channels) {}
 
-    // What `first` reads, and the `count` - 1 places after it.
-    BTR_INLINE void read_run(Place p, Tap first, int count, const Scalar** rows) const {
+    // What `first` reads, and the `count` - 1 pixels after it.
+    BTR_INLINE void read_run(Pixel p, Tap first, int count, const Scalar** rows) const {
         const Index begin = p.position + first.shift, slice = p.slice - first.lag;
         const bool present = 0 <= slice && slice < slices_;
         const Index low = std::clamp<Index>(-begin, 0, count),
@@ -66,7 +67,7 @@ class Source {
         for (Index q = high; q < count; ++q) rows[q] = read(p, {first.lag, first.shift + q});
     }
 
-    BTR_INLINE const Scalar* read(Place p, Tap tap) const {
+    BTR_INLINE const Scalar* read(Pixel p, Tap tap) const {
         p.slice -= tap.lag;
         p.position += tap.shift;
         if (p.slice < 0 || p.slice >= slices_) return zeros_.data();
@@ -84,21 +85,21 @@ struct Sources {
     const Source& of(Tap tap) const { return tap.lag >= 1 ? output : input; }
 };
 
-// Consecutive places along a slice.
+// Consecutive pixels along a slice.
 struct Segment {
-    Place first;
+    Pixel first;
     Index count;
 };
 
 // Returns how many segments it wrote.
-inline Index join(const Place* places, Index count, Segment* segments) {
+inline Index join(const Pixel* pixels, Index count, Segment* segments) {
     Index last = 0;
-    segments[0] = {places[0], 1};
+    segments[0] = {pixels[0], 1};
     for (Index i = 1; i < count; ++i) {
-        if (places[i].position == places[i - 1].position + 1) {
+        if (pixels[i].position == pixels[i - 1].position + 1) {
             ++segments[last].count;
         } else {
-            segments[++last] = {places[i], 1};
+            segments[++last] = {pixels[i], 1};
         }
     }
     return last + 1;
@@ -122,8 +123,8 @@ struct Panel {
 enum class Over { Channels, Rows };
 
 template <Over Sum>
-constexpr Index gathered_rows(Index places) {
-    return Sum == Over::Rows ? ceil_div(places, kPacked) : places;
+constexpr Index gathered_rows(Index pixels) {
+    return Sum == Over::Rows ? ceil_div(pixels, kPacked) : pixels;
 }
 
 template <Over Sum, int Reads>
@@ -157,14 +158,14 @@ BTR_INLINE void gather_rows(const Source& source, const Read* reads, Segment seg
                 *to = Sum == Over::Channels && Reads == 1 ? packed(0) : pack(sums);
                 to += panel.stride;
             };
-            // A place's channels are adjacent, so in this order the processor fetches ahead.
+            // A pixel's channels are adjacent, so in this order the processor fetches ahead.
             for (Index v = panel.vectors.begin; v < whole; ++v) gather_vector(v, kWidth);
             if (whole < panel.vectors.end) gather_vector(whole, int(panel.channels - whole * kWidth));
         }
     }
 }
 
-// Writes the signed sum of one, two or four reads for each place of the segments, as factors. A lone read must be
+// Writes the signed sum of one, two or four reads for each pixel of the segments, as factors. A lone read must be
 // positive. Returns the number of rows.
 template <Over Sum>
 Index gather(const Source& source, const std::vector<Read>& reads, const Segment* segments, Index count, Panel panel) {
@@ -178,13 +179,13 @@ Index gather(const Source& source, const std::vector<Read>& reads, const Segment
     return panel.to - start;
 }
 
-// The places that one DFT's input covers, from what `first` reads onwards.
+// The pixels that one DFT's input covers, from what `first` reads onwards.
 struct Window {
     const Scalar* rows[kLargestTransform];
     int size;
 
-    Window(const Source& source, Place place, Tap first, int size) : size(size) {
-        source.read_run(place, first, size, rows);
+    Window(const Source& source, Pixel pixel, Tap first, int size) : size(size) {
+        source.read_run(pixel, first, size, rows);
     }
     BTR_INLINE void prefetch(Index v) const {
         for (int q = 0; q < size; ++q) BTR_ISA::prefetch<2>(rows[q] + v * kLanes);
@@ -211,11 +212,11 @@ struct Tiling {
         : span(transform ? transform - Index(s.taps.size()) + 1 : 1), per_slice(ceil_div(s.length(), span)) {}
 
     // Tiles are numbered along each slice, then through `slices`, then through the batch.
-    void locate(Range tiles, Range slices, Place* places) const {
+    void locate(Range tiles, Range slices, Pixel* pixels) const {
         const Index row = tiles.begin / per_slice;
-        Place p{row / slices.size(), slices.begin + row % slices.size(), tiles.begin % per_slice * span};
+        Pixel p{row / slices.size(), slices.begin + row % slices.size(), tiles.begin % per_slice * span};
         for (Index i = 0; i < tiles.size(); ++i) {
-            places[i] = p;
+            pixels[i] = p;
             if ((p.position += span) < per_slice * span) continue;
             p.position = 0;
             if (++p.slice == slices.end) p = {p.image + 1, slices.begin, 0};

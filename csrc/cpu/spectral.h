@@ -12,20 +12,20 @@ class SpectralMessages {
     Index span_, capacity_;
     Range written_;
     Buffer spectra_, products_;
-    std::vector<float> loudness_;  // of each tile
+    std::vector<float> peak_norm_;  // of each tile
     RoundingCheck check_;
 
     // spectra_ is [pair][read vector][tile][3], and products_ is [pair][written vector][tile][2].
     Index spectrum_stride() const { return conv_.weights.vectors() * capacity_ * 3 + 1; }
     Index product_stride() const { return written_.size() * capacity_ * 2 + 1; }
 
-    Window window_of(Place place) const {
+    Window window_of(Pixel pixel) const {
         const Tap first = conv_.sweep.taps[0];
-        return {conv_.sources.of(first), place, first, size_};
+        return {conv_.sources.of(first), pixel, first, size_};
     }
 
-    void analyse(Place place, Place upcoming, Index tile) {
-        const Window window = window_of(place), next = window_of(upcoming);
+    void analyse(Pixel pixel, Pixel upcoming, Index tile) {
+        const Window window = window_of(pixel), next = window_of(upcoming);
         Vec signal[kLargestTransform];
         for (Index v = 0; v < conv_.weights.vectors(); ++v) {
             next.prefetch(v);
@@ -38,26 +38,26 @@ class SpectralMessages {
                 quantise<Channels::InLanes>(spectrum, spectrum, conv_.weights.vectors(), capacity_ * 3);
             }
         }
-        Loudness loudness(conv_.sweep.channels);
-        loudness.add(window);
-        loudness_[tile] = loudness.value();
+        PeakNorm peak_norm(conv_.sweep.channels);
+        peak_norm.add(window);
+        peak_norm_[tile] = peak_norm.value();
     }
 
-    Index count(Place place) const { return std::min(span_, conv_.sweep.length() - place.position); }
+    Index count(Pixel pixel) const { return std::min(span_, conv_.sweep.length() - pixel.position); }
 
     template <class Receiver>
     void deliver(const Pass& pass, Index tile, Range written, const Receiver& receive) {
-        const Place place = pass.places[tile];
+        const Pixel pixel = pass.pixels[tile];
         Vec messages[Block::kMostVectors][kLargestTransform];
-        const Block block{place, count(place), written, messages[0], kLargestTransform};
+        const Block block{pixel, count(pixel), written, messages[0], kLargestTransform};
         for (Index v = written.begin; v < written.end; ++v) {
             if (tile + 1 < pass.tiles)
-                receive.prefetch(pass.places[tile + 1], count(pass.places[tile + 1]), {v, v + 1});
+                receive.prefetch(pass.pixels[tile + 1], count(pass.pixels[tile + 1]), {v, v + 1});
             dft_.inverse(products_.get() + ((v - written_.begin) * capacity_ + tile) * 2, product_stride(),
                          block.of(v));
         }
-        check_.correct(block, loudness_[tile], receive);
-        for (Index v = written.begin; v < written.end; ++v) receive(place, block.positions, v, block.of(v));
+        check_.correct(block, peak_norm_[tile], receive);
+        for (Index v = written.begin; v < written.end; ++v) receive(pixel, block.positions, v, block.of(v));
     }
 
    public:
@@ -70,19 +70,19 @@ class SpectralMessages {
           written_(written),
           spectra_(size_ / 2 * spectrum_stride()),
           products_(size_ / 2 * product_stride()),
-          loudness_(capacity),
+          peak_norm_(capacity),
           check_(conv, conv.sweep.channels, conv.weights.quantised() ? Factors::Quantised : Factors::Floats) {}
 
     template <class Receiver>
     void send(const Pass& pass, const Receiver& receive) {
-        const Place* places = pass.places;
+        const Pixel* pixels = pass.pixels;
         const Index tiles = pass.tiles;
         const Weights& weights = conv_.weights;
         using Packed = std::conditional_t<kCanQuantise, QuantisedComplex, Complex>;
         const auto multiply = weights.quantised() ? sum_over_channels<Packed> : sum_over_channels<Complex>;
         const Index depth = weights.quantised() ? weights.depth() : conv_.sweep.channels;
-        for (Index tile = 0; tile < tiles; ++tile) analyse(places[tile], places[std::min(tile + 1, tiles - 1)], tile);
-        receive.prefetch(places[0], count(places[0]), written_);
+        for (Index tile = 0; tile < tiles; ++tile) analyse(pixels[tile], pixels[std::min(tile + 1, tiles - 1)], tile);
+        receive.prefetch(pixels[0], count(pixels[0]), written_);
         const int pairs = size_ / 2;
         for (int pair = 0; pair < pairs; ++pair) {
             const Product product{spectra_.get() + pair * spectrum_stride(),

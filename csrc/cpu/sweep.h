@@ -1,4 +1,4 @@
-// The recurrence, forward and in reverse. The two differ only in what a place does with its message.
+// The recurrence, forward and in reverse. The two differ only in what a pixel does with its message.
 #pragma once
 
 #include "direct.h"
@@ -16,7 +16,7 @@ void visit_with(const Convolution& conv, Plan plan, Range updated, const Receive
     struct Worker {
         Range tiles, vectors;
         Messages messages;
-        std::vector<Place> places;
+        std::vector<Pixel> pixels;
     };
     std::vector<Worker> workers;
     for (int rows = 0; rows < plan.row_groups; ++rows) {
@@ -24,20 +24,20 @@ void visit_with(const Convolution& conv, Plan plan, Range updated, const Receive
             const Range vectors = channel_group(s.channels, plan.channel_groups, group),
                         own = share(tiles, plan.row_groups, rows);
             workers.push_back(
-                {own, vectors, Messages(conv, plan, own.size(), capacity, vectors), std::vector<Place>(capacity)});
+                {own, vectors, Messages(conv, plan, own.size(), capacity, vectors), std::vector<Pixel>(capacity)});
         }
     }
     const auto visit = [&](Worker& worker, Index slice) {
         for_each_piece(worker.tiles, capacity, [&](Range pass) {
-            Place* places = worker.places.data();
-            tiling.locate(pass, {slice, slice + 1}, places);
+            Pixel* pixels = worker.pixels.data();
+            tiling.locate(pass, {slice, slice + 1}, pixels);
             if (updated.begin <= slice && slice < updated.end) {
                 return worker.messages.send(
-                    {places, pass.size(), pass.begin - worker.tiles.begin, slice - updated.begin}, receive);
+                    {pixels, pass.size(), pass.begin - worker.tiles.begin, slice - updated.begin}, receive);
             }
             for (Index tile = 0; tile < pass.size(); ++tile) {
-                const Index count = std::min(tiling.span, s.length() - places[tile].position);
-                for (Index v = worker.vectors.begin; v < worker.vectors.end; ++v) receive.skip(places[tile], count, v);
+                const Index count = std::min(tiling.span, s.length() - pixels[tile].position);
+                for (Index v = worker.vectors.begin; v < worker.vectors.end; ++v) receive.skip(pixels[tile], count, v);
             }
         });
     };
@@ -79,19 +79,19 @@ struct Activate {
     const Scalar* biases;
     Index channels;
 
-    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
-        x.prefetch(place, count, vectors);
-        y.prefetch(place, count, vectors);
+    BTR_INLINE void prefetch(Pixel pixel, Index count, Range vectors) const {
+        x.prefetch(pixel, count, vectors);
+        y.prefetch(pixel, count, vectors);
     }
     Vec bias(Index v) const { return biases ? load(biases + v * kLanes, lanes_of(v, channels)) : Vec{}; }
 
     template <class PreActivation>
-    BTR_INLINE void update(Place place, Index count, Index v, PreActivation pre_activation) const {
+    BTR_INLINE void update(Pixel pixel, Index count, Index v, PreActivation pre_activation) const {
         const int lanes = lanes_of(v, channels), bit = int(v % kVectorsPerWord) * kLanes;
         const Index step = x.step(), word_step = mask.step();
-        const Scalar* from = x[place] + v * kLanes;
-        Scalar* to = y[place] + v * kLanes;
-        MaskWord* words = mask[place] ? mask[place] + v / kVectorsPerWord : nullptr;
+        const Scalar* from = x[pixel] + v * kLanes;
+        Scalar* to = y[pixel] + v * kLanes;
+        MaskWord* words = mask[pixel] ? mask[pixel] + v / kVectorsPerWord : nullptr;
         for (Index p = 0; p < count; ++p) {
             const Vec z = pre_activation(p);
             const Ints blocked = z <= 0;  // false for NaN, which must pass
@@ -101,11 +101,11 @@ struct Activate {
             words[p * word_step] = MaskWord(bit ? words[p * word_step] | passed << bit : passed);
         }
     }
-    void operator()(Place place, Index count, Index v, const Vec* messages) const {
-        update(place, count, v, [messages, offset = bias(v)](Index p) { return messages[p] + offset; });
+    void operator()(Pixel pixel, Index count, Index v, const Vec* messages) const {
+        update(pixel, count, v, [messages, offset = bias(v)](Index p) { return messages[p] + offset; });
     }
-    void skip(Place place, Index count, Index v) const {
-        update(place, count, v, [](Index) { return Vec{}; });
+    void skip(Pixel pixel, Index count, Index v) const {
+        update(pixel, count, v, [](Index) { return Vec{}; });
     }
 };
 
@@ -117,26 +117,26 @@ struct Gate {
     Slices<Scalar> dx, dz;
     Index channels;
 
-    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const {
-        grad.prefetch(place, count, vectors);
-        dx.prefetch(place, count, vectors);
-        dz.prefetch(place, count, vectors);
+    BTR_INLINE void prefetch(Pixel pixel, Index count, Range vectors) const {
+        grad.prefetch(pixel, count, vectors);
+        dx.prefetch(pixel, count, vectors);
+        dz.prefetch(pixel, count, vectors);
     }
-    void operator()(Place place, Index count, Index v, const Vec* messages) const {
+    void operator()(Pixel pixel, Index count, Index v, const Vec* messages) const {
         const int lanes = lanes_of(v, channels), bit = int(v % kVectorsPerWord) * kLanes;
         const Index step = grad.step(), word_step = mask.step();
-        const Scalar* from = grad[place] + v * kLanes;
-        Scalar *total = dx[place] + v * kLanes, *gated = dz[place] + v * kLanes;
-        const MaskWord* words = mask[place] + v / kVectorsPerWord;
+        const Scalar* from = grad[pixel] + v * kLanes;
+        Scalar *total = dx[pixel] + v * kLanes, *gated = dz[pixel] + v * kLanes;
+        const MaskWord* words = mask[pixel] + v / kVectorsPerWord;
         for (Index p = 0; p < count; ++p) {
             const Vec h = load(from + p * step, lanes) + messages[p];
             store(total + p * step, h, lanes);
             store(gated + p * step, keep(words[p * word_step] >> bit, h), lanes);
         }
     }
-    void skip(Place place, Index count, Index v) const {
+    void skip(Pixel pixel, Index count, Index v) const {
         static const Vec none[kLargestTransform] = {};
-        (*this)(place, count, v, none);
+        (*this)(pixel, count, v, none);
     }
 };
 
@@ -146,13 +146,13 @@ struct Add {
     Slices<Scalar> dx;
     Index channels;
 
-    BTR_INLINE void prefetch(Place place, Index count, Range vectors) const { dx.prefetch(place, count, vectors); }
-    void operator()(Place place, Index count, Index v, const Vec* messages) const {
+    BTR_INLINE void prefetch(Pixel pixel, Index count, Range vectors) const { dx.prefetch(pixel, count, vectors); }
+    void operator()(Pixel pixel, Index count, Index v, const Vec* messages) const {
         const int lanes = lanes_of(v, channels);
-        Scalar* to = dx[place] + v * kLanes;
+        Scalar* to = dx[pixel] + v * kLanes;
         for (Index p = 0; p < count; ++p, to += dx.step()) store(to, load(to, lanes) + messages[p], lanes);
     }
-    void skip(Place, Index, Index) const {}
+    void skip(Pixel, Index, Index) const {}
 };
 
 inline Plan sweep(const Sweep& s, const Scalar* x, const Scalar* weight, const Scalar* bias, Scalar* y,

@@ -1,4 +1,4 @@
-// dW_t = Σ dz ⊗ (what tap t reads): one product over all places, per tap or per frequency.
+// dW_t = Σ dz ⊗ (what tap t reads): one product over all pixels, per tap or per frequency.
 //
 // The fast methods get each value as a difference of larger sums, so its error follows the largest of those. A
 // value below 2^-10 of that sum has lost ten bits, or is the rounding of an exact zero. By chance that is one value
@@ -19,7 +19,7 @@ class WeightGradient {
     static constexpr Index kMostlyCancelled = 16;
 
     // Of one tap's values.
-    struct Census {
+    struct Cancellation {
         Index rounded = 0, cancelled = 0;  // the first leaves out those whose sums were all zero
         bool finite = true;
 
@@ -58,10 +58,10 @@ class WeightGradient {
     Index vector_stride() const { return planes_ * padded_ + 1; }
     Index group_stride() const { return vectors_ * vector_stride(); }
 
-    // `places` are in the first slice of their blocks.
-    void add_terms(Worker& worker, const Place* places, Index rows) const {
+    // `pixels` are in the first slice of their blocks.
+    void add_terms(Worker& worker, const Pixel* pixels, Index rows) const {
         Segment segments[kMostTiles], extended[kMostTiles];
-        const Index count = join(places, rows, segments);
+        const Index count = join(pixels, rows, segments);
         for (Index phase = 0; phase < plan_.period; ++phase) {
             for (std::size_t g = 0; g < served_[phase].size(); ++g) {
                 const Group& group = schedule_.phases[phase][g];
@@ -91,13 +91,13 @@ class WeightGradient {
         }
     }
 
-    void add_frequencies(Worker& worker, const Place* places, Index tiles, bool accumulate) const {
+    void add_frequencies(Worker& worker, const Pixel* pixels, Index tiles, bool accumulate) const {
         const Index read_stride = vectors_ * stride_ * 3, written_stride = worker.vectors.size() * stride_ * 2;
         Vec signal[kLargestTransform];
         for (Index tile = 0; tile < tiles; ++tile) {
-            const Place place = places[tile];
-            const Window read(sources_.of(s_.taps[0]), place, s_.taps[0], plan_.transform);
-            const Place next = places[std::min(tile + 1, tiles - 1)];
+            const Pixel pixel = pixels[tile];
+            const Window read(sources_.of(s_.taps[0]), pixel, s_.taps[0], plan_.transform);
+            const Pixel next = pixels[std::min(tile + 1, tiles - 1)];
             const Window next_read(sources_.of(s_.taps[0]), next, s_.taps[0], plan_.transform),
                 next_written(dz_, next, {0, 0}, int(tiling_.span));
             for (Index v = 0; v < vectors_; ++v) {
@@ -105,7 +105,7 @@ class WeightGradient {
                 read.read(v, s_.channels, signal);
                 dft_.forward_with_sums(signal, worker.read.get() + (v * stride_ + tile) * 3, read_stride);
             }
-            const Window written(dz_, place, {0, 0}, int(std::min(tiling_.span, s_.length() - place.position)));
+            const Window written(dz_, pixel, {0, 0}, int(std::min(tiling_.span, s_.length() - pixel.position)));
             std::fill(signal + written.size, signal + plan_.transform, Vec{});
             for (Index v = 0; v < worker.vectors.size(); ++v) {
                 next_written.prefetch(worker.vectors.begin + v);
@@ -131,17 +131,17 @@ class WeightGradient {
         if (!plan_.transform || !worker.tiles.size())
             std::fill_n(worker.sums, worker.vectors.size() * vector_stride(), Vec{});
         for_each_piece(worker.tiles, capacity_, [&](Range pass) {
-            Place places[kMostTiles];
-            tiling_.locate(pass, {0, blocks_}, places);
+            Pixel pixels[kMostTiles];
+            tiling_.locate(pass, {0, blocks_}, pixels);
             for (Index i = 0; i < pass.size(); ++i)
-                places[i].slice = !s_.updates_first + places[i].slice * plan_.period;
-            plan_.transform ? add_frequencies(worker, places, pass.size(), pass.begin > worker.tiles.begin)
-                            : add_terms(worker, places, pass.size());
+                pixels[i].slice = !s_.updates_first + pixels[i].slice * plan_.period;
+            plan_.transform ? add_frequencies(worker, pixels, pass.size(), pass.begin > worker.tiles.begin)
+                            : add_terms(worker, pixels, pass.size());
         });
     }
 
     // Adds up the row groups, and writes (written channel, read channel, tap).
-    void unpack(Index v, Scalar* dweight, Census* census) const {
+    void unpack(Index v, Scalar* dweight, Cancellation* cancellation) const {
         const Index taps = Index(s_.taps.size()), parts = plan_.transform ? 2 : 1;
         Vec* sums = sums_.get() + v * vector_stride();
         for (int group = 1; group < plan_.row_groups; ++group) {
@@ -151,7 +151,7 @@ class WeightGradient {
             }
         }
         for (Index t = 0; t < taps && plan_.period > 1; ++t) {
-            Census own;
+            Cancellation own;
             for (Index c = 0; c < s_.channels; ++c) {
                 Vec& value = sums[t * padded_ + c];
                 Ints largest = magnitude(value);
@@ -161,7 +161,7 @@ class WeightGradient {
                 }
                 own.add(value, largest, kRoundsFactors ? kCancelledWhenRounded : kCancelled);
             }
-            census[t] = own;
+            cancellation[t] = own;
         }
         Vec signal[kLargestTransform];
         for (Index c = 0; c < s_.channels; ++c) {
@@ -170,7 +170,7 @@ class WeightGradient {
                 Ints largest{};  // of every lag, the kernel's or not
                 for (int lag = 0; lag < plan_.transform; ++lag) largest = max(largest, magnitude(signal[lag]));
                 for (Index t = 0; t < taps; ++t) {
-                    census[t].add(signal[t], largest);
+                    cancellation[t].add(signal[t], largest);
                     signal[t] /= float(plan_.transform);
                 }
             }
@@ -228,47 +228,47 @@ class WeightGradient {
             }
         }
         const Index taps = Index(s_.taps.size());
-        std::vector<Census> census(vectors_ * taps);
+        std::vector<Cancellation> cancellation(vectors_ * taps);
         in_parallel(s_.threads, Index(workers.size()), [&](Team team) {
             const Range own = team.share_of(Index(workers.size())), vectors = team.share_of(vectors_);
             for (Index w = own.begin; w < own.end; ++w) accumulate(workers[w]);
             team.wait();
-            for (Index v = vectors.begin; v < vectors.end; ++v) unpack(v, dweight, &census[v * taps]);
+            for (Index v = vectors.begin; v < vectors.end; ++v) unpack(v, dweight, &cancellation[v * taps]);
         });
-        std::vector<Index> doubtful;
+        std::vector<Index> uncertain;
         for (Index t = 0; t < taps; ++t) {
-            Census all;
+            Cancellation all;
             for (Index v = 0; v < vectors_; ++v) {
-                const Census& part = census[v * taps + t];
+                const Cancellation& part = cancellation[v * taps + t];
                 all = {all.rounded + part.rounded, all.cancelled + part.cancelled, all.finite && part.finite};
             }
-            if (!all.finite || all.cancelled * kMostlyCancelled > all.rounded) doubtful.push_back(t);
+            if (!all.finite || all.cancelled * kMostlyCancelled > all.rounded) uncertain.push_back(t);
         }
-        return doubtful;
+        return uncertain;
     }
 };
 
 inline Index weight_gradient(const Sweep& s, const Scalar* dz, const Scalar* x, const Scalar* y, Scalar* dweight) {
     const Index pairs = s.channels * s.channels, taps = Index(s.taps.size());
     prefer_huge_pages(dweight, pairs * taps * Index(sizeof(Scalar)));
-    std::vector<Index> doubtful;
+    std::vector<Index> uncertain;
     for (Index t : WeightGradient(s, dz, x, y).write(dweight)) {
         if (s.wrap || std::abs(s.taps[t].shift) < s.length()) {
-            doubtful.push_back(t);
+            uncertain.push_back(t);
         } else {  // it reads only padding, as is common on small maps
             for (Index pair = 0; pair < pairs; ++pair) dweight[pair * taps + t] = Scalar{};
         }
     }
-    const Index count = Index(doubtful.size());
+    const Index count = Index(uncertain.size());
     if (!count) return 0;
 
     Sweep part = s.summed_directly();
     part.taps.clear();
-    for (Index t : doubtful) part.taps.push_back(s.taps[t]);
+    for (Index t : uncertain) part.taps.push_back(s.taps[t]);
     std::vector<Scalar> direct(pairs * count);
     WeightGradient(part, dz, x, y).write(direct.data());
     for (Index pair = 0; pair < pairs; ++pair) {
-        for (Index i = 0; i < count; ++i) dweight[pair * taps + doubtful[i]] = direct[pair * count + i];
+        for (Index i = 0; i < count; ++i) dweight[pair * taps + uncertain[i]] = direct[pair * count + i];
     }
     return count;
 }

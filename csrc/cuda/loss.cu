@@ -108,7 +108,7 @@ int64_t plan_bands(GradientArgs& args, const Device& device) {
 // ---- The first pass
 
 // Leaves room for the final sums after the partial ones.
-void make_room(Partials& partials, const Allocate& allocate, const Problem& problem) {
+void allocate_sums(Partials& partials, const Allocate& allocate, const Problem& problem) {
   partials.rows = allocate(problem.groups() * (partials.blocks_per_group + 1) * problem.input.classes * kSums);
 }
 
@@ -116,7 +116,7 @@ Partials launch_partial_sums(const Queue& queue, const Device& device, const Pro
                              const Allocate& allocate) {
   if (takes_packed_kernels(problem)) {
     PackedArgs args = packed_args(problem, device);
-    make_room(args.partials, allocate, problem);
+    allocate_sums(args.partials, allocate, problem);
     launch(packed_kernels(problem).sums, problem.groups() * args.partials.blocks_per_group, kReductionBytes, queue,
            args);
     return args.partials;
@@ -131,7 +131,7 @@ Partials launch_partial_sums(const Queue& queue, const Device& device, const Pro
                 unsigned(per_image),
                 unsigned(per_group),
                 plan_partials(problem, device, per_group)};
-  make_room(args.partials, allocate, problem);
+  allocate_sums(args.partials, allocate, problem);
   launch(strided_kernels(problem).sums, problem.groups() * args.partials.blocks_per_group, kReductionBytes, queue,
          args);
   return args.partials;

@@ -90,9 +90,9 @@ class ClassMapSoftmax : Softmax<Source> {
                         [&](int i, float gap, float odds) { labels[i] == k ? true_gap[i] = gap : others[i] += odds; });
     }
     FOR_EACH_PIXEL(i) {
-      const Float::Truth truth(true_gap[i], DeviceMath::exp(true_gap[i]), others[i]);
-      terms[i] = {f, truth};
-      gradients[i] = {f, truth};
+      const Float::TrueClass true_class(true_gap[i], DeviceMath::exp(true_gap[i]), others[i]);
+      terms[i] = {f, true_class};
+      gradients[i] = {f, true_class};
     }
   }
 

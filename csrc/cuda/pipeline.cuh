@@ -42,15 +42,15 @@ struct RegisterCopies {
   __device__ __forceinline__ void land(const Stages& stages, int buffer) {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      if (stages.fills(slot)) *shared_at<uint4>(buffer + stages.place(slot)) = held[slot];
+      if (stages.fills(slot)) *shared_at<uint4>(buffer + stages.byte_offset(slot)) = held[slot];
     }
   }
 };
 
 // `stages` describes one thread's part in a buffer of Stages::kBytes:
-//   fills(slot), place(slot)   whether it fills each of kSlots slots, and at which byte
-//   seek(stage), from[slot]    where the slots come from; stages are sought in order
-//   multiply(buffer)           consumes the full buffer at that byte of shared memory
+//   fills(slot), byte_offset(slot)   whether it fills each of kSlots slots, and at which byte
+//   seek(stage), from[slot]          where the slots come from; stages are sought in order
+//   multiply(buffer)                 consumes the full buffer at that byte of shared memory
 template <class Stages>
 __device__ __forceinline__ void run_pipeline(Stages& stages, int first, int end) {
   constexpr int kBuffers = pipeline_buffers(kArch), kAhead = kBuffers - 1, kSlots = Stages::kSlots;
@@ -69,7 +69,7 @@ __device__ __forceinline__ void run_pipeline(Stages& stages, int first, int end)
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
         if (!stages.fills(slot)) continue;
-        copies.start(slot, shared_at<uint4>(buffer(stage + kAhead) + stages.place(slot)), stages.from[slot]);
+        copies.start(slot, shared_at<uint4>(buffer(stage + kAhead) + stages.byte_offset(slot)), stages.from[slot]);
       }
     }
     copies.commit();

@@ -50,8 +50,8 @@ __host__ __device__ constexpr int held_chunks(int arch, int fragments, int lags)
   constexpr int kMost = sizeof(typename P::Value) == 2 ? 4 : 3;  // Float32 operands wait in twice the registers.
   constexpr int kSumRegisters = 8;
   const int chunk_registers = kSpan * (arch < 75 ? 8 : 4);  // Volta holds each value twice
-  const int room = (budget - fragments * lags * kSumRegisters) / chunk_registers;
-  return arch < P::kTensorArch ? 0 : room < kMost ? room : kMost;
+  const int chunks_that_fit = (budget - fragments * lags * kSumRegisters) / chunk_registers;
+  return arch < P::kTensorArch ? 0 : chunks_that_fit < kMost ? chunks_that_fit : kMost;
 }
 
 // The choices that the planner makes.

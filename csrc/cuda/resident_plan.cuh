@@ -26,10 +26,12 @@ struct StepCosts {
 
   // One multiprocessor's time for a product of two fragments.
   double product() const {
-    constexpr double kScalarLanes = 64;
+    constexpr double kScalarLanes = 64;  // float32 multiply-adds a cycle, on a V100 or an A100
+    // A fragment's 16 × 16 × 16 multiply-adds, at 512 a cycle on a V100's tensor cores and 1,024 on an A100's.
+    constexpr double kVoltaCycles = 8, kAmpereCycles = 4;
     return device.code_arch < P::kTensorArch ? kFragment * kFragment * P::kDepth / kScalarLanes
-           : device.code_arch < 80           ? 8
-                                             : 4;
+           : device.code_arch < 80           ? kVoltaCycles
+                                             : kAmpereCycles;
   }
 
   double resident(const ResidentLayout<P>& layout, int waves) const {
@@ -38,12 +40,14 @@ struct StepCosts {
     const double window_loads =
         layout.unrolled ? warp_chunks * (kSpan + layout.fragments - 1) : taps * layout.fragments;
     const double weight_loads = taps * (layout.chunks - layout.chunks_in_registers) / layout.chunks;
+    // The products are bound by the tensor cores, by shared memory or by latency, whichever is slowest.
     const double multiply =
         std::max({taps * layout.fragments * product() * std::max(warps, kSchedulers),
                   (window_loads + weight_loads) * warps * kFragmentLoad, layout.unrolled ? 0 : taps * kLoopedProduct});
     const int vectors = (layout.rows + 2 * layout.halo) * layout.chunks * 2;
     const int rounds = ceil_div(layout.batches, layout.loaders);
     const double exchange = kHandoff + (rounds - 1) * kL2Load + vectors * sizeof(uint4) / kL2BytesPerCycle;
+    // With two groups, one multiplies while the other exchanges its slice.
     return waves * (layout.groups == 2 ? 2 * std::max(multiply, exchange) : multiply + exchange);
   }
 

@@ -15,7 +15,7 @@ struct Tap {
 
 enum class Taps { all, causal, hoisted };
 
-struct Place {
+struct Coordinates {
   int image, step, position;
 };
 
@@ -60,8 +60,8 @@ struct Walk {
 
   __host__ __device__ int image_pixels() const { return steps * length; }
 
-  // Unsigned, so that a place outside the map, whose number is never used, cannot overflow.
-  __host__ __device__ unsigned pixel(Place at) const {
+  // Unsigned, so that a pixel outside the map, whose number is never used, cannot overflow.
+  __host__ __device__ unsigned pixel(Coordinates at) const {
     return unsigned(at.image) * image_pixels() + origin + unsigned(at.step) * step_stride +
            unsigned(at.position) * position_stride;
   }
@@ -76,7 +76,7 @@ struct Walk {
 
   // The 16 bytes from `channel` on, or null outside the map.
   template <class T>
-  __device__ __forceinline__ const uint4* vector(const T* map, Place at, int channel) const {
+  __device__ __forceinline__ const uint4* vector(const T* map, Coordinates at, int channel) const {
     const int64_t first = int64_t(pixel(at)) * unsigned(pitch) + channel;
     const bool inside =
         (at.image < batch) & (unsigned(at.step) < unsigned(steps)) & holds(at.position) & (channel < pitch);
@@ -85,7 +85,7 @@ struct Walk {
 
   // What `tap` reads for `at`.
   template <class T>
-  __device__ __forceinline__ const uint4* source(const T* map, Place at, Tap tap, int channel) const {
+  __device__ __forceinline__ const uint4* source(const T* map, Coordinates at, Tap tap, int channel) const {
     return vector(map, {at.image, at.step - tap.lag, wrapped(at.position + tap.shift)}, channel);
   }
 };
@@ -112,7 +112,7 @@ struct Rows {
   int count, first_step;
   Divisor steps, length;
 
-  __device__ __forceinline__ Place place(int row) const {
+  __device__ __forceinline__ Coordinates coordinates(int row) const {
     const int slice = length.quotient(row);
     return {steps.quotient(slice), first_step + steps.remainder(slice), length.remainder(row)};
   }

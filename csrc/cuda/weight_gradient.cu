@@ -66,14 +66,14 @@ class GradientStages : public GradientShape<P> {
 
   __device__ __forceinline__ bool fills(int) const { return true; }
 
-  __device__ __forceinline__ int place(int slot) const {
+  __device__ __forceinline__ int byte_offset(int slot) const {
     return ((slot * kLoadPixels + load_pixel) * Shape::kPitch + load_at) * sizeof(T);
   }
 
   __device__ __forceinline__ void seek(int stage) {
 #pragma unroll
     for (int slot = 0; slot < kSlots / 2; ++slot) {
-      const Place at = plan.pixels.place(stage * Shape::kPixels + slot * kLoadPixels + load_pixel);
+      const Coordinates at = plan.pixels.coordinates(stage * Shape::kPixels + slot * kLoadPixels + load_pixel);
       from[slot] = walk.vector(args.dz, at, first_row + load_at);
       from[kSlots / 2 + slot] = walk.source(tap.lag >= 1 ? args.y : args.x, at, tap, channel);
     }
@@ -131,8 +131,8 @@ GradientPlan<P>::GradientPlan(const Walk& walk, bool skip_last, const Device& de
       tiles(row_tiles * ceil_div(columns, Shape::kSide)),
       stages(ceil_div(pixels.count, Shape::kPixels)),
       shared_bytes(pipeline_buffers(device.code_arch) * Shape::kBytes) {
-  const int room = prepare(gradient_parts<P>, shared_bytes, device) / tiles;
-  stages_per_part = std::max(kFewestStages, ceil_div(stages, std::max(room, 1)));
+  const int parts_that_fit = prepare(gradient_parts<P>, shared_bytes, device) / tiles;
+  stages_per_part = std::max(kFewestStages, ceil_div(stages, std::max(parts_that_fit, 1)));
   part_count = ceil_div(stages, stages_per_part);
 }
 
