@@ -158,7 +158,7 @@ def _shares_launches(sweep: SweepWeights) -> bool:
     weight = sweep.weight
     if type(weight) is not nn.Parameter:  # a pruned or sharded one is only ready inside its module's call
         return False
-    return (not weight.is_cpu or weight.numel() <= _WORTH_STACKING) and sweep._tracks_gain()
+    return sweep._tracks_gain() and (not weight.is_cpu or weight.numel() <= _WORTH_STACKING)
 
 
 def tracked_together(modules: Sequence[nn.Module]) -> dict[int, Tensor]:

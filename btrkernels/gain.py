@@ -20,12 +20,10 @@ from torch import Tensor
 from .stencil import Stencil
 
 _CELLS_PER_TAP = 2  # along each axis, for each unit that the taps span
-_FREQUENCIES_PER_CELL = {
-    1: 15,
-    2: 9,
-}  # along each axis, by the number of axes; odd, to hold the cell's centre
+# Along each axis, by the number of axes. They are odd, to hold the cell's centre.
+_FREQUENCIES_PER_CELL = {1: 15, 2: 9}
 _STEPS_FOR_ALL_CELLS, _FINALISTS, _STEPS_FOR_FINALISTS = 24, 4, 96
-_STIRRING = 1e-4  # of the starting vectors, added at each step so that no component stays zero
+_PERTURBATION = 1e-4  # of the starting vectors, added at each step so that no component stays zero
 _TINY = 1e-30
 
 
@@ -112,7 +110,7 @@ def step(weights: Tensor, vectors: Tensor, phases: Tensor) -> Step:
     cells, frequencies = phases.shape[1:3]
     matrix = weights.flatten(2)
     noise = fixed_noise(tuple(vectors.shape[1:]), vectors.dtype, vectors.device)
-    by_tap = (vectors.add(noise, alpha=_STIRRING).flatten(1, 2) @ matrix).view(
+    by_tap = (vectors.add(noise, alpha=_PERTURBATION).flatten(1, 2) @ matrix).view(
         sweeps, cells, 2, channels, taps
     )
     by_tap = by_tap.mT.reshape(sweeps, cells, 2 * taps, channels)

@@ -71,7 +71,7 @@ def _seeded():
 def backend(request):
     """Runs the test on each back end, with TF32 off."""
     target = request.param
-    reason = backends.refusal(
+    reason = backends.unsupported_reason(
         target.name, Workload("loss", torch.device(target.device), torch.float32, (1, 1, 1))
     )
     if reason:

@@ -6,7 +6,7 @@ from importlib import import_module
 from .base import Backend, Workload
 from .selection import MODULES, selected, use_backend
 
-__all__ = ["MODULES", "load", "refusal", "resolve", "selected", "use_backend"]
+__all__ = ["MODULES", "load", "resolve", "selected", "unsupported_reason", "use_backend"]
 
 
 @cache
@@ -18,16 +18,16 @@ def load(name: str) -> Backend | str:
         return str(error)
 
 
-def refusal(name: str, work: Workload) -> str | None:
+def unsupported_reason(name: str, work: Workload) -> str | None:
     """Why the back end cannot serve `work`, or None if it can."""
     backend = load(name)
-    return backend if isinstance(backend, str) else backend.refusal(work)
+    return backend if isinstance(backend, str) else backend.unsupported_reason(work)
 
 
 def resolve(name: str, work: Workload) -> Backend:
     if name == "auto":
         name = auto.choose(work)
-    elif reason := refusal(name, work):
+    elif reason := unsupported_reason(name, work):
         raise RuntimeError(f"the {name!r} back end cannot run this {work.op}: {reason}")
     backend = load(name)
     assert not isinstance(backend, str)

@@ -5,9 +5,9 @@ from functools import cache
 
 import torch
 
-from . import load, probe
+from . import load, probe, unsupported_reason
 from .base import Workload
-from .tf32 import tf32_allowed
+from .tf32 import uses_tf32
 
 FAST_BACK_ENDS = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}  # by type of device. "torch" serves the rest.
 CHOICES_KEPT = 4096
@@ -42,24 +42,25 @@ def _warn_once(device: torch.device, causes: str) -> None:
 
 
 def choose(work: Workload) -> str:
-    key = work, work.dtype is torch.float32 and work.device.type == "cuda" and tf32_allowed()
+    key = work, uses_tf32(work)
     if choice := _choices.get(key):
         return choice
-    choice, refusals = "torch", []
+    choice, reasons = "torch", []
     for name in ranking(work):
-        backend = load(name)
-        if isinstance(backend, str) or backend.refusal(work):
-            refusals.append(f"  {name}: {backend if isinstance(backend, str) else backend.refusal(work)}")
+        if reason := unsupported_reason(name, work):
+            reasons.append(f"  {name}: {reason}")
             continue
-        verdict = name == "cpu" or probe.verdict(name, backend, work)
-        if verdict is None:
+        backend = load(name)
+        assert not isinstance(backend, str)
+        passed = name == "cpu" or probe.passes_parity(name, backend, work)
+        if passed is None:  # not kept, so that a later call makes the check
             return name
-        if verdict:
+        if passed:
             choice = name
             break
     # No kernel takes float64, and a failed check gives a warning of its own.
-    if refusals and len(refusals) == len(ranking(work)) and work.dtype != torch.float64:
-        _warn_once(work.device, "\n".join(refusals))
+    if reasons and len(reasons) == len(ranking(work)) and work.dtype != torch.float64:
+        _warn_once(work.device, "\n".join(reasons))
     if len(_choices) >= CHOICES_KEPT:
         forget_choices()
     _choices[key] = choice

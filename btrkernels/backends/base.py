@@ -1,7 +1,8 @@
 """What a back end supplies. Checks, geometry and autograd live above it."""
 
+import re
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from ..stencil import Stencil
 from .loss_contract import LossKernels
 
-MASK_BITS = 16
+MASK_TYPE, MASK_BITS = torch.int16, 16
 
 
 class Workload(NamedTuple):
@@ -29,12 +30,25 @@ def empty_map(like: Tensor) -> Tensor:
     return torch.empty(like.shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last)
 
 
+def mask_shape(shape: Sequence[int]) -> tuple[int, int, int, int]:
+    """(N, words, H, W) for a map of (N, C, H, W): channel `c` is bit `c % 16` of word `c // 16`."""
+    batch, channels, height, width = shape
+    return batch, (channels + MASK_BITS - 1) // MASK_BITS, height, width
+
+
 def empty_mask(x: Tensor) -> Tensor:
-    """Room for a sweep's ReLU mask, (N, words, H, W) channels-last: channel `c` is bit `c % 16` of word
-    `c // 16`. Slices that are not updated, and bits past the last channel, hold zero."""
-    batch, channels, height, width = x.shape
-    shape = (batch, (channels + MASK_BITS - 1) // MASK_BITS, height, width)
-    return torch.empty(shape, dtype=torch.int16, device=x.device, memory_format=torch.channels_last)
+    """A sweep's ReLU mask, channels-last, yet to be written. Kernels write zero for slices that are not
+    updated, and for bits past the last channel."""
+    return torch.empty(
+        mask_shape(x.shape), dtype=MASK_TYPE, device=x.device, memory_format=torch.channels_last
+    )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Such an error is no kernel's fault. CUDA, cuBLAS and cuDNN report it only in their messages."""
+    return isinstance(error, torch.cuda.OutOfMemoryError) or bool(
+        re.search("out of memory|_ALLOC", str(error))
+    )
 
 
 def accumulator_type(dtype: torch.dtype) -> torch.dtype:
@@ -54,7 +68,7 @@ class Backend(LossKernels):
     """
 
     @abstractmethod
-    def refusal(self, work: Workload) -> str | None:
+    def unsupported_reason(self, work: Workload) -> str | None:
         """Why this back end cannot serve `work`, or None if it can."""
 
     @abstractmethod

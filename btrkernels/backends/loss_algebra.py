@@ -10,12 +10,16 @@ from ..loss_options import LossOptions
 
 def _tversky(tp: Tensor, error: Tensor, options: LossOptions) -> tuple[Tensor, Tensor, Tensor]:
     """(E / (TP + E + smooth)) ** gamma and its derivatives by TP and by E. All are 0 where E is."""
-    right = tp + options.smooth
-    whole = right + error
-    ratio = error / whole
+    overlap = tp + options.smooth
+    denominator = overlap + error
+    ratio = error / denominator
     by_ratio = options.gamma * ratio ** (options.gamma - 1)
     results = torch.stack(
-        [ratio**options.gamma, -by_ratio * ratio / whole, by_ratio * (right / whole) / whole]
+        [
+            ratio**options.gamma,
+            -by_ratio * ratio / denominator,
+            by_ratio * (overlap / denominator) / denominator,
+        ]
     )
     loss, by_tp, by_error = torch.where((error == 0) | (ratio == 0), 0, results)
     return loss, by_tp, by_error
@@ -31,8 +35,9 @@ def loss_of_sums(
     """See `LossKernels.loss_of_sums`. `pool_images` adds other ranks' totals into its argument."""
     classes = sums.shape[1]
     weights = sums.new_ones(classes) if class_weight is None else class_weight
-    spoiled = 0 * sums[..., -1].sum(1)[:, None, None]  # NaN where a value was out of range
-    tp, error, positive, negative, labels, count = (sums + spoiled).unbind(2)
+    nan_if_invalid = 0 * sums[..., -1].sum(1)[:, None, None]  # the count is NaN after a value out of range
+    # Each is (images or 1, K). `LossKernels.tversky_sums` defines them.
+    tp, error, positive, negative, labels, count = (sums + nan_if_invalid).unbind(2)
     losses, by_tp, by_error = _tversky(tp, error, options)
 
     # One class may have two weights: the background's, then its own.

@@ -10,9 +10,10 @@ import torch
 
 from . import parity
 from .base import Backend, Workload
+from .tf32 import uses_tf32
 from .variants import SweepVariants
 
-_verdicts: dict[tuple[object, ...], bool] = {}
+_passed: dict[tuple[object, ...], bool] = {}
 _one_at_a_time = threading.Lock()
 
 
@@ -44,9 +45,8 @@ def _measure(name: str, backend: Backend, work: Workload) -> parity.Parity:
         result = parity.measure_variant(backend, work)
         try:
             _synchronize(work.device)
-        except (
-            RuntimeError
-        ) as error:  # After such a fault CUDA refuses all work, so there is no falling back.
+        except RuntimeError as error:
+            # After such a fault CUDA refuses all work, so there is no falling back.
             raise RuntimeError(
                 f"btrkernels' {name!r} back end crashed {work.device} in its parity check ({result}). "
                 "Start again under btrkernels.use_backend('torch'), and please report what "
@@ -57,24 +57,24 @@ def _measure(name: str, backend: Backend, work: Workload) -> parity.Parity:
 
 def _key(name: str, backend: Backend, work: Workload) -> tuple[object, ...]:
     variant = backend.variant(work) if work.stencil and isinstance(backend, SweepVariants) else work.variant
-    return name, work.op, work.device, work.dtype, parity.uses_tf32(work), variant
+    return name, work.op, work.device, work.dtype, uses_tf32(work), variant
 
 
-def verdict(name: str, backend: Backend, work: Workload) -> bool | None:
+def passes_parity(name: str, backend: Backend, work: Workload) -> bool | None:
     """Whether the code that `work` would run is right, or None if that cannot be checked yet."""
     if work.stencil and (0 in work.shape or not work.stencil.updated(work.shape[work.stencil.axis])):
         return True  # No kernel runs.
     key = _key(name, backend, work)
-    if key in _verdicts:
-        return _verdicts[key]
+    if key in _passed:
+        return _passed[key]
     if _capturing(work.device):  # Nothing can be read back now, so the check waits for a later call.
         return None
     # A new thread has none of the caller's modes: no autocast, hooks or inference mode, and autograd is on.
     with _one_at_a_time, ThreadPoolExecutor(1) as thread:
-        if key not in _verdicts:
+        if key not in _passed:
             result = thread.submit(_measure, name, backend, work).result()
             key = _key(name, backend, work)  # A refused launch may have changed the plan.
-            _verdicts[key] = result.passed
+            _passed[key] = result.passed
             if not result.passed:
                 warnings.warn(
                     f"btrkernels will not use the {name!r} back end for a {work.dtype} {work.op} like "
@@ -83,4 +83,4 @@ def verdict(name: str, backend: Backend, work: Workload) -> bool | None:
                     RuntimeWarning,
                     stacklevel=1,
                 )
-    return _verdicts[key]
+    return _passed[key]

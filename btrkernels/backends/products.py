@@ -30,7 +30,7 @@ class _Arm(NamedTuple):
 
 
 class _Column:
-    """The layout of maps like `x` as (pixels, C), with room for the offsets of `taps`."""
+    """The layout of maps like `x` as (pixels, C), padded for the offsets of `taps`."""
 
     def __init__(self, x: Tensor, stencil: Stencil, taps: Sequence[int]) -> None:
         self.stencil = stencil
@@ -44,7 +44,8 @@ class _Column:
         self.count = self.batch * (self.slices + self.depth) * self.period
         self.margin = self.depth * self.period + self.reach
 
-    def _places(self, column: Tensor, first: int, length: int) -> Tensor:
+    def _by_slice(self, column: Tensor, first: int, length: int) -> Tensor:
+        """The (N, slices, length, C) view that starts at pixel `first`."""
         grid = column[first : first + self.count].unflatten(0, (self.batch, -1, self.period))
         return grid[:, : self.slices, :length]
 
@@ -53,7 +54,7 @@ class _Column:
         values, reach = self.stencil.by_slice(x), self.reach * wrap
         if wrap:
             values = values[:, :, torch.arange(-reach, self.length + reach, device=x.device) % self.length]
-        self._places(column, self.margin - reach, self.length + 2 * reach).copy_(values)
+        self._by_slice(column, self.margin - reach, self.length + 2 * reach).copy_(values)
         return column
 
     def arms(self, taps: Sequence[int], sign: int) -> Iterator[_Arm]:
@@ -75,7 +76,7 @@ class _Column:
 
     def unfolded(self, folded: Tensor) -> Tensor:
         """(N, slices, length, C) of a convolution's result."""
-        return self._places(folded[0].flatten(1).T, 0, self.length)
+        return self._by_slice(folded[0].flatten(1).T, 0, self.length)
 
 
 def add_hoisted_taps(out: Tensor, source: Tensor, weight: Tensor, stencil: Stencil, adjoint: bool) -> None:

@@ -7,6 +7,7 @@ import torch
 from .. import backends
 from ..checks import check_choice
 from . import auto, parity
+from .tf32 import uses_tf32
 
 OPS = ("sweep", "loss")
 
@@ -23,7 +24,7 @@ def _devices() -> Iterator[tuple[torch.device, str]]:
 
 def _check(name: str, device: torch.device, dtypes: Sequence[torch.dtype]) -> bool:
     """Print the back end's lines. True unless a kernel is wrong."""
-    reason = backends.refusal(name, parity.workload("loss", device, torch.float32))
+    reason = backends.unsupported_reason(name, parity.workload("loss", device, torch.float32))
     backend = backends.load(name)
     if reason or isinstance(backend, str):
         print(f"  {name:7} unavailable: {reason}")
@@ -32,9 +33,9 @@ def _check(name: str, device: torch.device, dtypes: Sequence[torch.dtype]) -> bo
     for dtype in dtypes:
         for op in OPS:
             work = parity.workload(op, device, dtype)
-            if backend.refusal(work):
+            if backend.unsupported_reason(work):
                 continue
-            for tf32 in (False, True) if parity.uses_tf32(work) else (False,):
+            for tf32 in (False, True) if uses_tf32(work) else (False,):
                 with torch.backends.cudnn.flags(enabled=True, allow_tf32=tf32):
                     result = parity.measure_every_variant(backend, work)
                 passed &= result.passed

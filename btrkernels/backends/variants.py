@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from .base import Backend, Workload
 
-Specimen = tuple[Backend, Workload]  # The check shortens it to the few slices that reach every tap.
+Representative = tuple[Backend, Workload]  # The check shortens it to the few slices that reach every tap.
 
 
 class SweepVariants(ABC):
@@ -14,9 +14,9 @@ class SweepVariants(ABC):
         """Equal for sweeps that run the same code, on one device and in one type."""
 
     @abstractmethod
-    def specimen(self, work: Workload) -> Specimen:
+    def representative(self, work: Workload) -> Representative:
         """A sweep that runs the same code as `work`."""
 
     @abstractmethod
-    def specimens(self, work: Workload) -> Iterator[Specimen]:
+    def representatives(self, work: Workload) -> Iterator[Representative]:
         """Sweeps on `work`'s device and in its type that between them run all of the code."""

@@ -20,16 +20,19 @@ from ..torch_internals import is_batched_gradient, operators_are_watched, under_
 UNFUSED = ("reference", "onnx")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
-# Argument checks and stencils are constants of a TorchScript trace, which is all that it would warn of.
-warnings.filterwarnings(
-    "ignore",
-    category=torch.jit.TracerWarning,
-    module=r"btrkernels\.(checks|loss_checks|onnx_sweep|ops\.resa)",
-)
-
 # Not `torch.library.custom_op`: its first call imports the compiler, which takes over a second.
 _LIBRARY = torch.library.Library("btrkernels", "DEF")
 _flop_formulas: dict[Any, Callable[..., int]] = {}
+
+
+def ignore_tracer_warnings_about_constants() -> None:
+    """These modules read only what is rightly a constant of a TorchScript trace: argument checks, stencils,
+    the number of classes and the labels' form."""
+    modules = r"btrkernels\.(checks|loss_checks|loss_options|onnx_sweep|ops\.resa|reference\.losses)"
+    warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=modules)
+
+
+ignore_tracer_warnings_about_constants()
 
 
 def is_plain_eager(*tensors: Tensor | None) -> bool:

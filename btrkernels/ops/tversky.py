@@ -1,6 +1,5 @@
 """The losses as functions, with their autograd and their operators."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -15,11 +14,6 @@ from ..loss_options import CROSS_ENTROPY_ALONE, LossOptions, checked_options, ta
 from ..torch_internals import process_group_named
 from .library import UNFUSED, backend_name, is_plain_eager, record_fx_call, register
 from .loss_call import Plan, plan_for
-
-# The number of classes and the labels' form are constants of a TorchScript trace.
-warnings.filterwarnings(
-    "ignore", category=torch.jit.TracerWarning, module=r"btrkernels\.(loss_options|reference\.losses)"
-)
 
 
 class _Loss(torch.autograd.Function):

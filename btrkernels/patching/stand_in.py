@@ -54,17 +54,17 @@ def _holds_values(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
-def _hollow_copy(module: nn.Module, kind: type[nn.Module]) -> nn.Module:
+def _weightless_copy(module: nn.Module, kind: type[nn.Module]) -> nn.Module:
     """With indices, but no children, hooks or floating-point state. Code that needs those then fails."""
-    hollow = object.__new__(kind)
-    nn.Module.__init__(hollow)
+    weightless = object.__new__(kind)
+    nn.Module.__init__(weightless)
     for name, value in (nn.Module.__getstate__(module) | dict(module.named_buffers(recurse=False))).items():
         if name in _BOOKKEEPING or _holds_values(value) or getattr(value, "__self__", None) is module:
             continue
         if isinstance(value, Tensor):
             value = value.to("cpu", copy=True)
-        vars(hollow)[name] = copy.copy(value) if type(value) in (list, dict) else value
-    return hollow
+        vars(weightless)[name] = copy.copy(value) if type(value) in (list, dict) else value
+    return weightless
 
 
 def _narrow_copy(conv: nn.Conv2d, channels: int) -> nn.Conv2d:
@@ -97,12 +97,12 @@ class StandIn:
             self.read.add(name)
             return kind.__getattribute__(module, name)
 
-        self.layer = _hollow_copy(layer, type(kind.__name__, (kind,), {"__getattribute__": noting}))
+        self.layer = _weightless_copy(layer, type(kind.__name__, (kind,), {"__getattribute__": noting}))
         copies = {layer: self.layer}
         for path, module in list(layer.named_modules(remove_duplicate=False))[1:]:
             if module not in copies:
                 narrow = _narrow_copy(convs[path], channels) if path in convs else None
-                copies[module] = narrow or _hollow_copy(module, type(module))
+                copies[module] = narrow or _weightless_copy(module, type(module))
                 self._watch(copies[module], path, path in convs)
             parent, _, name = path.rpartition(".")
             self.layer.get_submodule(parent).add_module(name, copies[module])

@@ -32,7 +32,7 @@ class Spy(Portable):
 
     def __getattribute__(self, name):
         method = super().__getattribute__(name)
-        if name not in Backend.__abstractmethods__ or name == "refusal":
+        if name not in Backend.__abstractmethods__ or name == "unsupported_reason":
             return method
 
         def spied(*arguments):
@@ -67,7 +67,7 @@ FAULTS = {
 def cpu_as_gpu(monkeypatch):
     """CPU tensors go the way of a GPU's: to "cuda" if its probe passes, and otherwise to "torch"."""
     monkeypatch.setattr(auto, "ranking", lambda work: ("cuda",))
-    monkeypatch.setattr(probe, "_verdicts", {})
+    monkeypatch.setattr(probe, "_passed", {})
     monkeypatch.setattr(probe, "_capturing", lambda device: False)
     monkeypatch.setattr(probe, "_allowed_to_sync", nullcontext)
     monkeypatch.setattr(probe, "_synchronize", lambda device: None)
@@ -104,7 +104,7 @@ def test_the_probe_checks_the_variant_that_the_call_runs(cpu_as_gpu, monkeypatch
     monkeypatch.setattr(backend, "sweep", sweep)
     with emulator.installed(backend):
         assert_close(run_sweep(btrkernels.sweep, small, "down"), oracle_sweep(small, "down"))
-        assert list(probe._verdicts.values()) == [True]
+        assert list(probe._passed.values()) == [True]
         with pytest.warns(RuntimeWarning, match="failed its parity check"):
             assert_close(run_sweep(btrkernels.sweep, large, "down"), oracle_sweep(large, "down"))
 
@@ -115,10 +115,10 @@ class Rounding(Portable, SweepVariants):
     def variant(self, work):
         return work.shape
 
-    def specimen(self, work):
+    def representative(self, work):
         return self, work
 
-    specimens = None
+    representatives = None
 
 
 @given(
@@ -136,13 +136,13 @@ def test_a_right_kernel_passes_at_any_size(shape, kernel, wrap, dtype):
 @pytest.mark.parametrize(
     "message", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDA failed to launch a kernel: out of memory"]
 )
-def test_a_shortage_of_memory_is_no_verdict(cpu_as_gpu, message):
+def test_a_shortage_of_memory_is_not_a_failed_check(cpu_as_gpu, message):
     def fail(_):
         raise RuntimeError(message)
 
     with emulator.installed(Spy(("sweep", None, fail))), pytest.raises(RuntimeError, match=message):
         run_sweep(btrkernels.sweep, sweep_case((1, 4, 3, 5), 3), "up")
-    assert not probe._verdicts
+    assert not probe._passed
 
 
 def test_a_crash_that_spoils_the_device_is_an_error(cpu_as_gpu, monkeypatch):
@@ -197,7 +197,7 @@ def test_the_probe_ignores_the_callers_modes_and_random_state(cpu_as_gpu, mode):
     state = torch.get_rng_state()
     with emulator.installed(Spy()), mode():
         btrkernels.sweep(x, weight, "down")
-    assert list(probe._verdicts.values()) == [True]
+    assert list(probe._passed.values()) == [True]
     assert torch.equal(torch.get_rng_state(), state)
 
 

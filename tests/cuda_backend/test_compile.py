@@ -97,7 +97,7 @@ def test_a_driver_that_is_too_old_is_a_reason(module, monkeypatch):
     """The runtime takes a missing driver for an old one."""
     monkeypatch.setattr(cuda.Cuda, "_on", emulator.Emulated._on)
     work = parity.workload("sweep", torch.device("cuda", 0), torch.float16)
-    reason = cuda.Cuda(emulator.load(module)).refusal(work)
+    reason = cuda.Cuda(emulator.load(module)).unsupported_reason(work)
     assert "driver version is insufficient" in reason
     assert "built with CUDA 12.9" in reason
 

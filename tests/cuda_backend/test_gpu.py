@@ -77,7 +77,7 @@ def test_it_runs_on_the_callers_stream():
 
 @pytest.mark.parametrize("name", ["cuda", "auto"])
 def test_it_never_syncs_and_the_probe_is_not_blamed_for_doing_so(name, monkeypatch):
-    monkeypatch.setattr(probe, "_verdicts", {})
+    monkeypatch.setattr(probe, "_passed", {})
     monkeypatch.setattr(auto, "_choices", {})
     step, x = training_step()
     torch.cuda.set_sync_debug_mode("error")
@@ -86,7 +86,7 @@ def test_it_never_syncs_and_the_probe_is_not_blamed_for_doing_so(name, monkeypat
             step(x)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert list(probe._verdicts.values()) == [True] * 3 * (name == "auto")  # the line, the X and the loss
+    assert list(probe._passed.values()) == [True] * 3 * (name == "auto")  # the line, the X and the loss
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

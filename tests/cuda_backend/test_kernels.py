@@ -117,10 +117,10 @@ def test_a_refused_launch_is_planned_again(first):
     assert backend.plan(x, case.stencil)["blocks"] <= 6
 
 
-def test_the_specimens_run_every_variant():
+def test_the_representatives_run_every_variant():
     backend = emulator.backend(70, multiprocessors=80)
     work = parity.workload("sweep", torch.device("cpu"), torch.float16)
-    plans = [by.plan(each, each.stencil) for by, each in backend.specimens(work)]
+    plans = [by.plan(each, each.stencil) for by, each in backend.representatives(work)]
     resident = [plan for plan in plans if plan["resident"]]
     kinds = {(plan["groups"], plan["fragments"], plan["lags"] > 1, plan["unrolled"]) for plan in resident}
     assert kinds == set(product((1, 2), (1, 2, 3), (False, True), (0, 1)))
@@ -222,4 +222,4 @@ def test_work_past_a_limit_is_refused(shape, taps, dtype, reason):
     work = Workload(
         "sweep", torch.device("cpu"), dtype, shape, make_stencil("up", "line", taps, False, False)
     )
-    assert reason in emulator.backend().refusal(work)
+    assert reason in emulator.backend().unsupported_reason(work)

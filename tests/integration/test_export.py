@@ -1,6 +1,7 @@
 """`torch.export`, `torch.jit.trace` and both ONNX exporters, for the layers and the networks."""
 
 import io
+import warnings
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.export import Dim
 import btrkernels
 from btrkernels import models
 from btrkernels.models.tracking.detection import shipped_detector
+from btrkernels.ops.library import ignore_tracer_warnings_about_constants
 from tests.integration.helpers import Segmenter, amplified, batch, step, with_random_biases
 from tests.ops.parity import assert_close
 
@@ -21,6 +23,12 @@ pytestmark = pytest.mark.filterwarnings(
 )
 exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 ANY_SIZE = ({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},)
+
+
+@pytest.fixture(autouse=True)
+def _no_tracer_warning_reaches_the_user():
+    warnings.filterwarnings("error", category=torch.jit.TracerWarning, module=r"btrkernels\.(?!models)")
+    ignore_tracer_warnings_about_constants()  # as at import, whose filters pytest drops
 
 
 def nodes(graph):
@@ -132,7 +140,8 @@ def test_an_exported_program_keeps_the_bound(strict):
 
 def test_the_reference_back_end_exports_without_control_flow(tmp_path):
     layer, x = btrkernels.SC(2, 3), torch.randn(1, 2, 3, 4)
-    with btrkernels.use_backend("reference"):
+    # The warning is right: an unrolled loop serves one size.
+    with btrkernels.use_backend("reference"), pytest.warns(torch.jit.TracerWarning):
         exported = Onnx(layer, (x,), tmp_path, dynamo=False)
     assert not {node.op_type for node in exported.nodes} & {"Loop", "Scan", "If"}
     assert_close([exported(x)], [layer(x)])

@@ -30,7 +30,7 @@ def skip_unless_served(backend, op, dtype):
     """The back ends that promise every type are never skipped."""
     stencil = make_stencil("down", "line", 3, False, False) if op == "sweep" else None
     work = Workload(op, torch.device(backend.device), dtype, (1, 16, 4, 4) if stencil else (1, 1, 4), stencil)
-    reason = backends.refusal(backend.name, work)
+    reason = backends.unsupported_reason(backend.name, work)
     if reason and (dtype == torch.float64 or backend.name == "cuda"):
         pytest.skip(reason)
 
@@ -54,7 +54,7 @@ def oracle_sweep(case, direction, **options):
     return run_sweep(reference.sweep, case, direction, dtype=torch.float64, **options)
 
 
-def clear_of_kinks(case, direction, **options):
+def clear_of_relu_thresholds(case, direction, **options):
     """Whether every pre-activation is further from zero than float32 rounding, so no ReLU can flip."""
     x, weight = case[0].double(), case[1].double()
     bias = torch.zeros(x.shape[1]).double() if case[2] is None else case[2].double()

@@ -52,7 +52,7 @@ def test_every_transform_size_and_period(instruction_set, kernel, transform, per
         shape = list(shape)
         shape[2 if direction in ("down", "up") else 3] = 1 + sum(shape) % (6 if transform else 11)
         case = sweep_case(shape, 2 * radius + 1, kernel, bias)
-        assume(parity.clear_of_kinks(case, direction, **options))
+        assume(parity.clear_of_relu_thresholds(case, direction, **options))
         with kernels(instruction_set, transform, threads, period):
             check_sweep(CPU, case, direction, **options)
 

@@ -52,7 +52,7 @@ def test_outputs_and_gradients_match_the_oracle(backend, kernel):
         shape = shape if direction in ("down", "up") else (*shape[:2], shape[3], shape[2])
         x, *rest = sweep_case(shape, k, kernel, bias)
         case = (LAYOUTS[layout](x), *rest)
-        assume(parity.clear_of_kinks(case, direction, kernel=kernel, **options))
+        assume(parity.clear_of_relu_thresholds(case, direction, kernel=kernel, **options))
         check_sweep(backend, case, direction, kernel=kernel, **options)
 
     check()

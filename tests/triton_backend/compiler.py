@@ -94,5 +94,7 @@ def compile_case(op, capability, tf32=False, **case):
 
 if __name__ == "__main__":
     results = {name: compile_case(**case) for name, case in json.load(sys.stdin).items()}
-    results["cpu_refusal"] = BACKEND.refusal(Workload("loss", torch.device("cpu"), torch.float32, (1, 1, 1)))
+    results["cpu_reason"] = BACKEND.unsupported_reason(
+        Workload("loss", torch.device("cpu"), torch.float32, (1, 1, 1))
+    )
     json.dump(results, sys.stdout)

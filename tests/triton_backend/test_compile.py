@@ -135,4 +135,4 @@ def test_losses_use_no_atomics(compiled, name):
 
 
 def test_cpu_tensors_are_refused_outside_the_interpreter(compiled):
-    assert "needs an NVIDIA GPU" in compiled["cpu_refusal"]
+    assert "needs an NVIDIA GPU" in compiled["cpu_reason"]

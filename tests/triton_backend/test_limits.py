@@ -67,7 +67,9 @@ def test_the_longest_kernel_works_and_a_longer_one_is_refused(backend):
 def test_more_pixels_or_tiles_than_it_can_number_are_refused(backend, batch, channels, served):
     stencil = make_stencil("down", "line", 3, False, False)
     shape = (batch, channels, 2**15, 2**15)
-    reason = BACKEND.refusal(Workload("sweep", torch.device(backend.device), torch.float16, shape, stencil))
+    reason = BACKEND.unsupported_reason(
+        Workload("sweep", torch.device(backend.device), torch.float16, shape, stencil)
+    )
     assert reason is None if served else str(shape) in reason
 
 
@@ -75,7 +77,7 @@ def test_more_pixels_or_tiles_than_it_can_number_are_refused(backend, batch, cha
 def test_cards_before_ampere_are_refused(monkeypatch, capability):
     monkeypatch.setattr(devices, "INTERPRETED", False)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    reason = devices.refusal.__wrapped__(torch.device("cuda:0"))
+    reason = devices.unsupported_reason.__wrapped__(torch.device("cuda:0"))
     assert "8.0 or later, and cuda:0 has {}.{}".format(*capability) in reason
 
 
@@ -84,5 +86,5 @@ def test_a_triton_that_cannot_launch_is_refused_in_one_line(backend, monkeypatch
         raise RuntimeError("Failed to find C compiler.\nPlease specify one.")
 
     monkeypatch.setattr(devices, "trial", {(1,): launch_without_a_compiler})
-    reason = devices.refusal.__wrapped__(torch.device(backend.device))
+    reason = devices.unsupported_reason.__wrapped__(torch.device(backend.device))
     assert "Failed to find C compiler. Please specify one." in reason

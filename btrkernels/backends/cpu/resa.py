@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ...stencil import Stencil, Tap
-from ..base import empty_map, empty_mask
+from ..base import empty_mask
 from .extension import _cpu
-from .sweeps import CpuSweeps
+from .sweeps import CpuSweeps, recycled_map
 
 
 class CpuResa(CpuSweeps):
@@ -22,7 +22,7 @@ class CpuResa(CpuSweeps):
     def resa_step(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, axis: int, shift: int, alpha: float
     ) -> tuple[Tensor, Tensor]:
-        y, mask = empty_map(x), empty_mask(x)
+        y, mask = recycled_map(x), empty_mask(x)
         operands = shift % x.shape[axis], alpha, x, weight, 0 if bias is None else bias, y, mask
         self._run_resa("step", x, weight.shape[2], axis, *operands)
         return y, mask
@@ -30,7 +30,7 @@ class CpuResa(CpuSweeps):
     def resa_adjoint(
         self, grad: Tensor, weight: Tensor, mask: Tensor, axis: int, shift: int, alpha: float
     ) -> tuple[Tensor, Tensor]:
-        dx, dz = empty_map(grad), empty_map(grad)
+        dx, dz = recycled_map(grad), recycled_map(grad)
         operands = shift % grad.shape[axis], alpha, grad, weight, mask, dx, dz
         self._run_resa("step_adjoint", grad, weight.shape[2], axis, *operands)
         return dx, dz

@@ -19,7 +19,9 @@ def _converted(dtype: torch.dtype, *tensors: Tensor | None) -> list[Any]:
     return [tensor if tensor is None or tensor.dtype == dtype else tensor.to(dtype) for tensor in tensors]
 
 
-def _empty_map(like: Tensor, dtype: torch.dtype, layout: torch.memory_format = torch.channels_last) -> Tensor:
+def recycled_map(
+    like: Tensor, dtype: torch.dtype | None = None, layout: torch.memory_format = torch.channels_last
+) -> Tensor:
     return recycling.empty_like(like, dtype, layout)
 
 
@@ -37,7 +39,7 @@ class CpuSweeps(Backend):
         self.kernels = INSTRUCTION_SETS[instruction_set]
         self.bfloat16_kernels = _cpu.bfloat16_kernels(instruction_set)
 
-    def refusal(self, work: Workload) -> str | None:
+    def unsupported_reason(self, work: Workload) -> str | None:
         if work.device.type != "cpu":
             return f"the tensors are on {work.device}"
         return "it computes in float32, and the tensors are float64" if work.dtype == torch.float64 else None
@@ -71,7 +73,7 @@ class CpuSweeps(Backend):
         self, x: Tensor, weight: Tensor, bias: Tensor | None, stencil: Stencil, mask: Tensor | None
     ) -> Tensor:
         kernels, dtype = self._kernels(x.dtype)
-        y = _empty_map(x, dtype)
+        y = recycled_map(x, dtype)
         self._run(kernels.sweep, stencil, *_converted(dtype, x, weight, bias), y, mask)
         return y.to(x.dtype)
 
@@ -88,7 +90,7 @@ class CpuSweeps(Backend):
         self, grad: Tensor, weight: Tensor, mask: Tensor, stencil: Stencil
     ) -> tuple[Tensor, Tensor]:
         kernels, dtype = self._kernels(grad.dtype)
-        dx, dz = _empty_map(grad, dtype), _empty_map(grad, dtype)
+        dx, dz = recycled_map(grad, dtype), recycled_map(grad, dtype)
         self._run(kernels.sweep_adjoint, stencil, *_converted(dtype, grad, weight), mask, dx, dz)
         return dx.to(grad.dtype), dz.to(grad.dtype)
 
@@ -101,7 +103,7 @@ class CpuSweeps(Backend):
     def transpose(self, x: Tensor, to_channels_last: bool) -> Tensor:
         """A map of a type that it `takes`, from one dense memory format to the other."""
         batch, channels, height, width = x.shape
-        out = _empty_map(x, x.dtype, torch.channels_last if to_channels_last else torch.contiguous_format)
+        out = recycled_map(x, x.dtype, torch.channels_last if to_channels_last else torch.contiguous_format)
         sides = (channels, height * width) if to_channels_last else (height * width, channels)
         self._kernels(x.dtype)[0].transpose(
             x.data_ptr(), out.data_ptr(), batch, *sides, torch.get_num_threads()

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from ...stencil import Stencil
-from ..base import MASK_BITS
+from ..base import mask_shape
 
 # From here on, cuDNN's faster products outweigh the copies and the launches that they cost.
 WIDE_CHANNELS = 256
@@ -65,7 +65,7 @@ class Plan:
         padding = -channels % kernels.CHANNEL_GROUP
         self.pads = padding > 0
         self.map_layout = _channels_last(batch, channels + padding, height, width)
-        self.mask_layout = _channels_last(batch, -(-channels // MASK_BITS), height, width)
+        self.mask_layout = _channels_last(*mask_shape(shape))
 
     def empty_map(self, like: torch.Tensor) -> torch.Tensor:
         """With its channels padded to whole groups."""

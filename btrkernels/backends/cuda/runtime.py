@@ -8,8 +8,7 @@ import torch
 
 from ...loss_checks import LABEL_TYPES
 from ...torch_internals import raw_cuda_stream
-from ..base import Backend, Workload
-from ..parity import lacks_memory
+from ..base import Backend, Workload, is_out_of_memory
 
 _ALREADY_THERE = nullcontext()
 
@@ -37,7 +36,7 @@ class Runtime(Backend):
             with self._on(device):
                 card = self.kernels.Device(device.index or 0)
         except RuntimeError as error:
-            if lacks_memory(error):
+            if is_out_of_memory(error):
                 raise
             return f"{error} ({self})"
         for name, value in self.limits.items():
@@ -47,7 +46,7 @@ class Runtime(Backend):
     def __str__(self) -> str:
         return f"built with CUDA {self.kernels.CUDA_VERSION} for {self.kernels.ARCHITECTURES}"
 
-    def refusal(self, work: Workload) -> str | None:
+    def unsupported_reason(self, work: Workload) -> str | None:
         if work.device.type != self.device_type:
             return f"it needs an NVIDIA GPU, and the tensors are on {work.device}"
         if isinstance(card := self.card(work.device), str):

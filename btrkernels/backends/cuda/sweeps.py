@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ...stencil import Stencil, make_stencil
 from .. import auto, products
-from ..base import Backend, Workload, empty_map
+from ..base import MASK_TYPE, Backend, Workload, empty_map
 from ..tf32 import tf32_allowed
-from ..variants import Specimen, SweepVariants
+from ..variants import Representative, SweepVariants
 from .plans import WIDE_CHANNELS, Pass, Plan
 from .runtime import Runtime
 
@@ -50,13 +50,13 @@ class CudaSweeps(Runtime, SweepVariants):
     def __init__(self, kernels: Any, **limits: int) -> None:
         super().__init__(kernels, **limits)
         self._planned = lru_cache(maxsize=1024)(self._make_plan)
-        self._refusal = lru_cache(maxsize=1024)(self._find_refusal)
+        self._unsupported_reason = lru_cache(maxsize=1024)(self._check_limits)
 
-    def refusal(self, work: Workload) -> str | None:
-        return self._refusal(work)
+    def unsupported_reason(self, work: Workload) -> str | None:
+        return self._unsupported_reason(work)
 
-    def _find_refusal(self, work: Workload) -> str | None:
-        if reason := super().refusal(work):
+    def _check_limits(self, work: Workload) -> str | None:
+        if reason := super().unsupported_reason(work):
             return reason
         if work.stencil is not None:
             batch, channels, height, width = work.shape
@@ -97,7 +97,7 @@ class CudaSweeps(Runtime, SweepVariants):
         """How the recurrence of a sweep of `x` runs: whether it is resident, and if so in which tiling."""
         return self._plan(x, stencil).causal[0].description
 
-    def _expect_less(self, device: torch.device) -> None:
+    def _replan_smaller(self, device: torch.device) -> None:
         """Plan for half as many multiprocessors, and in the end for no cooperative launch."""
         card = self.card(device)
         card.cooperative = card.multiprocessors > 1
@@ -112,13 +112,13 @@ class CudaSweeps(Runtime, SweepVariants):
         assert work.stencil is not None
         return self._plan(work, work.stencil).variant
 
-    def specimen(self, work: Workload) -> Specimen:
+    def representative(self, work: Workload) -> Representative:
         assert work.stencil is not None
         if self._plan(work, work.stencil).resident:
             return self, work
         return self._limited(cooperative=False), work._replace(shape=(2, 40, 20, 20))  # the same at any size
 
-    def specimens(self, work: Workload) -> Iterator[Specimen]:
+    def representatives(self, work: Workload) -> Iterator[Representative]:
         unrolled = make_stencil("down", "line", 9, False, False), make_stencil("up", "x", 17, True, False)
         looped = make_stencil("right", "line", 5, True, True), make_stencil("left", "x", 9, False, False)
         settings = [
@@ -127,10 +127,8 @@ class CudaSweeps(Runtime, SweepVariants):
         for limits, stencil in product([*settings, {"cooperative": 0}], unrolled + looped):
             yield self._limited(**limits), work._replace(shape=(3, 64, 20, 20), stencil=stencil)
         for stencil in unrolled:
-            yield (
-                self._limited(multiprocessors=1),
-                work._replace(shape=(11, 16, 20, 20), stencil=stencil),
-            )  # in waves
+            # With more images than fit at once, so that they run in waves.
+            yield self._limited(multiprocessors=1), work._replace(shape=(11, 16, 20, 20), stencil=stencil)
             # With more weights than registers hold, and with cuDNN's products.
             yield self._limited(groups=2), work._replace(shape=(2, WIDE_CHANNELS + 32, 8, 8), stencil=stencil)
 
@@ -161,11 +159,11 @@ class CudaSweeps(Runtime, SweepVariants):
             if bias is not None:
                 unpadded.copy_(bias[:, None, None])
             products.add_hoisted_taps(unpadded, x, weight, stencil, adjoint=False)
-        y, mask = plan.empty_map(x), x.new_empty_strided(*plan.mask_layout, dtype=torch.int16)
+        y, mask = plan.empty_map(x), x.new_empty_strided(*plan.mask_layout, dtype=MASK_TYPE)
         try:
             self._run(plan.causal[0], *shared, _address(addend), y.data_ptr(), 0, mask.data_ptr())
         except self.kernels.LaunchRefused:
-            self._expect_less(x.device)
+            self._replan_smaller(x.device)
             return self.sweep(x, weight, bias, stencil)
         return _cropped(y, x) if plan.pads else y, mask
 
@@ -178,7 +176,7 @@ class CudaSweeps(Runtime, SweepVariants):
         try:
             self._run(plan.causal[1], weight, 0, 0, source.data_ptr(), dx_at, dz_at, mask.data_ptr())
         except self.kernels.LaunchRefused:
-            self._expect_less(grad.device)
+            self._replan_smaller(grad.device)
             return self.sweep_adjoint(grad, weight, mask, stencil)
         if plan.hoisted:
             self._run(plan.hoisted[1], weight, 0, dz_at, dx_at, dx_at, 0, 0)

@@ -1,14 +1,13 @@
 """One tiny comparison of a back end with the float64 oracle, for `auto` and for `btrkernels selfcheck`."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
-from ..base import Backend, Workload
-from ..tf32 import tf32_allowed
+from ..base import Backend, Workload, is_out_of_memory
+from ..tf32 import uses_tf32
 from ..variants import SweepVariants
 from .losses import LOSS_SHAPE, loss_errors
 from .operands import Operands
@@ -37,19 +36,6 @@ def workload(op: str, device: torch.device, dtype: torch.dtype) -> Workload:
     return Workload(op, device, dtype, SWEEPS[-1].shape, SWEEPS[-1].stencil)
 
 
-def uses_tf32(work: Workload) -> bool:
-    return (
-        work.op == "sweep" and work.dtype == torch.float32 and work.device.type == "cuda" and tf32_allowed()
-    )
-
-
-def lacks_memory(error: Exception) -> bool:
-    """Which is no kernel's fault, and may pass. CUDA, cuBLAS and cuDNN say so only in their messages."""
-    return isinstance(error, torch.cuda.OutOfMemoryError) or bool(
-        re.search("out of memory|_ALLOC", str(error))
-    )
-
-
 def measure(backend: Backend, work: Workload, sweeps: Sequence[SweepCase] = SWEEPS) -> Parity:
     """Parity for `work`'s op, device and type. It needs autograd on, and leaves the random state alone."""
     operands = Operands(work)
@@ -61,7 +47,7 @@ def measure(backend: Backend, work: Workload, sweeps: Sequence[SweepCase] = SWEE
     try:
         errors = [error for run in runs for error in run]
     except Exception as error:
-        if lacks_memory(error):
+        if is_out_of_memory(error):
             raise
         return Parity(math.inf, tolerance, f"{type(error).__name__}: {error}".splitlines()[0])
     return Parity(math.nan if any(map(math.isnan, errors)) else max(errors), tolerance)
@@ -71,7 +57,7 @@ def measure_variant(backend: Backend, work: Workload) -> Parity:
     """Parity of the very code that `work` would run."""
     if work.op != "sweep" or not isinstance(backend, SweepVariants):
         return measure(backend, work)
-    backend, work = backend.specimen(work)
+    backend, work = backend.representative(work)
     return measure(backend, work, [small_case(backend, work)])
 
 
@@ -79,5 +65,5 @@ def measure_every_variant(backend: Backend, work: Workload) -> Parity:
     """The worst parity among all the code that the back end has for `work`'s op, device and type."""
     results = [measure(backend, work)]
     if work.op == "sweep" and isinstance(backend, SweepVariants):
-        results += [measure(by, each, [small_case(by, each)]) for by, each in backend.specimens(work)]
+        results += [measure(by, each, [small_case(by, each)]) for by, each in backend.representatives(work)]
     return max(results, key=lambda result: (not result.passed, result.error))

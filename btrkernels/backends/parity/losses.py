@@ -33,9 +33,8 @@ def _errors(backend: Backend, operands: Operands, variant: LossVariant, strided:
     classes = 1 if variant.labels == "mask" else LOSS_SHAPE[1]
     x = operands.draw(LOSS_SHAPE[0], classes, *(_SMALLER_SIDES if variant.upsample else _SIDES))
     scores = operands.draw(LOSS_SHAPE[0], classes, *_SIDES)
-    if (
-        variant.activation == "none"
-    ):  # p within 1/4 of 1/2 and y further out: soft labels have a kink at p = y
+    if variant.activation == "none":
+        # |p − 1/2| ≤ 1/4 < |y − 1/2|, since with soft labels the loss is not differentiable at p = y.
         x, scores = 0.5 + (8 * x).round() / 64, torch.where(scores > 0, 1.75, -0.25)
     x.requires_grad_()
     if variant.labels == "class map":

@@ -6,7 +6,7 @@ from .sweeps import PortableSweeps
 
 
 class Portable(PortableSweeps, PortableLosses):
-    def refusal(self, work: Workload) -> str | None:
+    def unsupported_reason(self, work: Workload) -> str | None:
         return None
 
 

@@ -85,9 +85,11 @@ class _Elements:
             by_miss = torch.where(miss > torch.finfo(miss.dtype).tiny, focal * factor * (entropy / miss), 0)
         if self.options.activation == "sigmoid":
             return factor * (by_negative * (1 - y) * p - by_positive * y * q) + by_miss * (1 - 2 * y) * p * q
-        pull = factor * by_positive * y + by_miss * p  # the derivative by −log p
-        others = (pull.sum(1, keepdim=True) - pull).scatter(1, self.top, self._sum_without_top(pull))
-        return p * others - q * pull
+        log_slope = factor * by_positive * y + by_miss * p  # the derivative by −log p
+        others = (log_slope.sum(1, keepdim=True) - log_slope).scatter(
+            1, self.top, self._sum_without_top(log_slope)
+        )
+        return p * others - q * log_slope
 
     def sums(self) -> Tensor:
         """(N, K, SUMS)"""

@@ -89,15 +89,14 @@ class _GatheredMessages:
         self.shape = (batch, 1, length, -1) if stencil.axis == 2 else (batch, length, 1, -1)
 
         # Made on the device: a copy from the host could not be captured in a CUDA graph.
-        places = torch.arange(length, device=device)
-        along = torch.stack([places + tap.shift for tap in taps], 1)
+        positions = torch.arange(length, device=device)
+        along = torch.stack([positions + tap.shift for tap in taps], 1)
         along = along % length if stencil.wrap else along.masked_fill((along < 0) | (along >= length), length)
         latest = torch.arange(depth, device=device)
         slots = torch.stack([latest + 1 - tap.lag for tap in taps], 1) % depth
         rows = slots[:, None, None] * batch + torch.arange(batch, device=device)[:, None, None]
-        self.reads = (
-            (rows * (length + 1) + along).flatten(1).unbind()
-        )  # by the latest slot: (N, length, taps)
+        # For each slot that may be the latest, the rows of `pixels` to gather: (N · length · taps,)
+        self.reads = (rows * (length + 1) + along).flatten(1).unbind()
 
     def after(self, previous: Tensor) -> Tensor:
         slot, self.step = self.step % len(self.slots), self.step + 1

@@ -29,7 +29,7 @@ def _unsupported(device: torch.device) -> str | None:
 
 
 @cache
-def refusal(device: torch.device) -> str | None:
+def unsupported_reason(device: torch.device) -> str | None:
     """Why no kernel can run on `device`. Only a launch shows that Triton has the C compiler, the Python
     headers and the driver that it needs."""
     if reason := _unsupported(device):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...stencil import Stencil, Tap
 from ..base import MASK_BITS, Backend, Workload, empty_map, empty_mask
-from ..tf32 import tf32_allowed
+from ..tf32 import uses_tf32
 from . import devices, plans, runs, sweep_kernels
 from .devices import card_of
 
@@ -16,20 +16,17 @@ from .devices import card_of
 MAX_WORDS = 2**30
 
 
-def uses_tf32(x: Tensor) -> bool:
-    return x.dtype == torch.float32 and not x.is_cpu and tf32_allowed()
-
-
 def run(kernel: Any, grid: tuple[int, ...], first: Tensor, /, *arguments: object, **named: object) -> None:
     with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
         kernel[grid](first, *arguments, **named)
 
 
-def _arithmetic(x: Tensor) -> plans.Arithmetic:
-    return plans.Arithmetic(x.element_size(), uses_tf32(x), aligned=x.shape[1] * x.element_size() % 16 == 0)
+def _arithmetic(x: Tensor | Workload) -> plans.Arithmetic:
+    size = x.dtype.itemsize
+    return plans.Arithmetic(size, uses_tf32(x), aligned=x.shape[1] * size % plans.VECTOR_BYTES == 0)
 
 
-def _geometry(x: Tensor, stencil: Stencil, backward: bool = False) -> tuple[int, ...]:
+def _geometry(x: Tensor | Workload, stencil: Stencil, backward: bool = False) -> tuple[int, ...]:
     """The kernels' rows, slices, length, origin, slice_stride, position_stride and updated."""
     batch, _, height, width = x.shape
     slices, length, across, along = (
@@ -50,6 +47,12 @@ def _runs(stencil: Stencil, name: str) -> tuple[tuple[runs.Run, ...], int]:
         mirrored = [Tap(lag, -shift) for lag, shift in stencil.taps]
         found = runs.group(mirrored, stencil.causal if name == "adjoint" else stencil.hoisted)
     return tuple(found), runs.encode(found)
+
+
+def recurrence_plan(x: Tensor | Workload, stencil: Stencil, name: str) -> tuple[plans.Tile, int]:
+    """The tile of the pass `name` over a map like `x`, and the number of programs to start."""
+    rows, found = _geometry(x, stencil)[0], _runs(stencil, name)[0]
+    return plans.recurrence(rows, x.shape[1], found, _arithmetic(x), card_of(x.device))
 
 
 def _packed(weight: Tensor) -> Tensor:
@@ -83,8 +86,7 @@ def _recur(
     rows, slices, *_ = geometry = _geometry(start, stencil, backward=name != "forward")
     channels = start.shape[1]
     found, table = _runs(stencil, name)
-    arithmetic = _arithmetic(start)
-    tile, programs = plans.recurrence(rows, channels, found, arithmetic, card_of(start.device))
+    tile, programs = recurrence_plan(start, stencil, name)
     counters = start.new_zeros(1 + slices, dtype=torch.int32)
     run(
         sweep_kernels.recurrence,
@@ -96,14 +98,14 @@ def _recur(
         RUNS=len(found),
         WRAP=stencil.wrap,
         C=channels,
-        TF32=arithmetic.tf32,
+        TF32=uses_tf32(start),
         **tile._asdict(),
     )
 
 
 class TritonSweeps(Backend):
-    def refusal(self, work: Workload) -> str | None:
-        if reason := devices.refusal(work.device):
+    def unsupported_reason(self, work: Workload) -> str | None:
+        if reason := devices.unsupported_reason(work.device):
             return reason
         if work.dtype == torch.float64:
             return "it computes in float32, so it does not take float64"

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .loss_formulas import activate, entropy_slope, overlap_slope
-from .loss_pixels import add_in_place, add_split, elements, first_output, locate, softmax_survey
+from .loss_pixels import add_in_place, add_split, elements, first_output, locate, softmax_statistics
 from .numerics import store
 
 
@@ -32,14 +32,16 @@ def _slopes(
     """`overlap_slope` and `entropy_slope`."""
     slopes, exists = slopes + 4 * classes, classes < K
     by_true_positive, by_error = tl.load(slopes, exists, other=0.0), tl.load(slopes + 1, exists, other=0.0)
-    pull = tl.zeros_like(x)
+    log_slope = tl.zeros_like(x)
     if CROSS_ENTROPY:
         by_positive, by_negative = (
             tl.load(slopes + 2, exists, other=0.0),
             tl.load(slopes + 3, exists, other=0.0),
         )
-        pull = entropy_slope(by_positive, by_negative, x, p, q, y, peak, top, rest, focal, ACTIVATION, FOCAL)
-    return overlap_slope(by_true_positive, by_error, p, q, y, alpha, beta, MODIFIED, SOFT), pull
+        log_slope = entropy_slope(
+            by_positive, by_negative, x, p, q, y, peak, top, rest, focal, ACTIVATION, FOCAL
+        )
+    return overlap_slope(by_true_positive, by_error, p, q, y, alpha, beta, MODIFIED, SOFT), log_slope
 
 
 @triton.jit
@@ -90,12 +92,12 @@ def _differentiate(
     this program owns, and `out` points at each cell's top left."""
     counts, peak, top, rest = live, 0.0, 0.0, 0.0
     if ACTIVATION == "softmax":
-        counts, peak, top, rest = softmax_survey(
+        counts, peak, top, rest = softmax_statistics(
             input, target, input_class, target_class, live, right, below, across, down, K, CLASS_MAP, BOOL,
             IGNORE, UPSAMPLE, BLOCK_K,
         )  # fmt: skip
         top_slope, rest_slope = tl.zeros(live.shape, tl.float32), tl.zeros(live.shape, tl.float32)
-        top_pull, rest_pull = tl.zeros(live.shape, tl.float32), tl.zeros(live.shape, tl.float32)
+        top_log_slope, rest_log_slope = tl.zeros(live.shape, tl.float32), tl.zeros(live.shape, tl.float32)
         for first in range(0, K, BLOCK_K):
             classes = first + tl.arange(0, BLOCK_K)[:, None]
             x, y, kept, _stray = elements(
@@ -103,7 +105,7 @@ def _differentiate(
                 CLASS_MAP, BOOL, IGNORE, UPSAMPLE,
             )  # fmt: skip
             p, q = activate(x, peak, top, rest, ACTIVATION)
-            slope, pull = _slopes(
+            slope, log_slope = _slopes(
                 slopes, classes, x, p, q, y, peak, top, rest, alpha, beta, focal, K, ACTIVATION, MODIFIED,
                 SOFT, CROSS_ENTROPY, FOCAL,
             )  # fmt: skip
@@ -111,7 +113,9 @@ def _differentiate(
                 top_slope, rest_slope, tl.where(kept, tl.exp(x - peak) * slope, 0.0), x == peak
             )
             if CROSS_ENTROPY:
-                top_pull, rest_pull = add_split(top_pull, rest_pull, tl.where(kept, pull, 0.0), x == peak)
+                top_log_slope, rest_log_slope = add_split(
+                    top_log_slope, rest_log_slope, tl.where(kept, log_slope, 0.0), x == peak
+                )
 
     for first in range(0, K, BLOCK_K):
         classes = first + tl.arange(0, BLOCK_K)[:, None]
@@ -120,16 +124,16 @@ def _differentiate(
             BOOL, IGNORE, UPSAMPLE,
         )  # fmt: skip
         p, q = activate(x, peak, top, rest, ACTIVATION)
-        grad, pull = _slopes(
+        grad, log_slope = _slopes(
             slopes, classes, x, p, q, y, peak, top, rest, alpha, beta, focal, K, ACTIVATION, MODIFIED, SOFT,
             CROSS_ENTROPY, FOCAL,
         )  # fmt: skip
         if ACTIVATION == "softmax":  # p · (slope − Σ p · slope), where a lone peak's share cancels exactly
             grad = p * ((grad * top - top_slope) + (grad * rest - rest_slope)) * (1.0 / (top + rest))
             if CROSS_ENTROPY:
-                grad += p * ((top_pull - pull) + rest_pull) - q * pull
+                grad += p * ((top_log_slope - log_slope) + rest_log_slope) - q * log_slope
         elif ACTIVATION == "sigmoid":
-            grad = grad * p * q + pull
+            grad = grad * p * q + log_slope
         grad = tl.where(kept & counts, grad, 0.0)
         plane, exists = out + classes.to(tl.int64) * out_class, classes < K
         if UPSAMPLE:
@@ -203,9 +207,9 @@ def tversky_gradient(
     if UPSAMPLE:
         first_row = program % programs_per_image // strips * band
         end_row, first_cell = tl.minimum(first_row + band, source_height), program % strips * (CELLS - 1) - 1
-        place = tl.arange(0, CELLS)[None, :]
-        owns_left = (place > 0) & (first_cell + place < source_width)
-        owns_right = (place < CELLS - 1) & (first_cell + place + 1 < source_width)
+        slot = tl.arange(0, CELLS)[None, :]
+        owns_left = (slot > 0) & (first_cell + slot < source_width)
+        owns_right = (slot < CELLS - 1) & (first_cell + slot + 1 < source_width)
         left = first_cell + lane // (BLOCK_P // CELLS)
         first_column = first_output(left, source_width, width, column_step, column_start, column_unit)
         columns = (
@@ -226,7 +230,7 @@ def tversky_gradient(
                 _row, below, down = locate(row, source_height, row_step, row_start, row_unit)
                 _column, right, across = locate(column, source_width, column_step, column_start, column_unit)
                 _differentiate(
-                    slopes, out + top_row * out_row + (first_cell + place) * out_column, out_class, out_row,
+                    slopes, out + top_row * out_row + (first_cell + slot) * out_column, out_class, out_row,
                     out_column, top_row >= first_row, top_row + 1 < end_row, owns_left, owns_right,
                     input + top_row * input_row + left * input_column,
                     target + row * target_row + column * target_column, input_class, target_class,

@@ -91,7 +91,7 @@ def add_split(top: tl.tensor, rest: tl.tensor, value: tl.tensor, at_peak: tl.ten
 
 
 @triton.jit
-def softmax_survey(
+def softmax_statistics(
     input: tl.tensor,
     target: tl.tensor,
     input_class: tl.tensor,
@@ -108,7 +108,7 @@ def softmax_survey(
     UPSAMPLE: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:
-    """Per pixel: whether it counts, and the softmax's `peak`, `top` and `rest`."""
+    """Per pixel: whether it counts, the largest logit `peak`, and Σ exp(x − peak) as `top + rest`."""
     peak = tl.full(live.shape, float("-inf"), tl.float32)
     count = tl.zeros(live.shape, tl.int32)
     for first in range(0, K, BLOCK_K):

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .loss_formulas import activate, entropies, focal_factor, overlap
-from .loss_pixels import add_in_place, elements, locate, softmax_survey
+from .loss_pixels import add_in_place, elements, locate, softmax_statistics
 
 
 @triton.jit
@@ -75,7 +75,7 @@ def tversky_sums(
             x_at, y_at = image_input + pixel * input_column, image_target + pixel * target_column
         counts, peak, top, rest = live, 0.0, 0.0, 0.0
         if ACTIVATION == "softmax":
-            counts, peak, top, rest = softmax_survey(
+            counts, peak, top, rest = softmax_statistics(
                 x_at, y_at, input_class, target_class, live, right, below, across, down, K, CLASS_MAP, BOOL,
                 IGNORE, UPSAMPLE, BLOCK_K,
             )  # fmt: skip

@@ -12,12 +12,20 @@ from .runs import Run
 HANDOFF_CYCLES = 2000  # a release, an acquire and a first load, each a round trip to the L2 cache
 BYTES_PER_CYCLE = 32  # from the L2 cache to one processor
 TENSOR_CORE_RATE = 1024  # 16-bit multiply-adds per cycle and processor; half of that in TF32
-PLAIN_RATE = 64
-MAX_STAGES = 5
-TILE_SHAPES = ((16, 16), (16, 32), (32, 32), (64, 32), (64, 64), (128, 64), (128, 128))
-PACK_BLOCK = 32
-LOSS_ELEMENTS = 2048
+PLAIN_RATE = 64  # float32 multiply-adds per cycle and processor without tensor cores, on an A100
+VECTOR_BYTES = 16  # a thread's widest load
+SMALLEST_SIDE = 16  # of the operands of `tl.dot`
+
+# Our own limits. The compile tests hold them to each card's shared memory, and to a few spilled words.
+MAX_STAGES = 5  # of the pipeline of loads
+MAX_PROGRAMS_PER_PROCESSOR = 4
+FEWEST_STEPS_PER_SPLIT = 4  # of BLOCK_K pixels, so that a partial weight gradient is worth writing
+TILE_SHAPES = ((16, 16), (16, 32), (32, 32), (64, 32), (64, 64), (128, 64), (128, 128))  # (M, N)
+PACK_BLOCK = 32  # the side of the block of weights that one program packs
+LOSS_ELEMENTS = 2048  # classes × pixels in a block of the loss
 LOSS_CLASSES = 32
+LOSS_FEWEST_PIXELS = 64
+UPSAMPLED_CLASSES, UPSAMPLED_PIXELS = 8, 128  # an upsampled pixel takes several times the registers
 
 
 class Card(NamedTuple):
@@ -28,7 +36,7 @@ class Card(NamedTuple):
 class Arithmetic(NamedTuple):
     itemsize: int
     tf32: bool
-    aligned: bool  # whether a pixel's channels load 16 bytes at a time
+    aligned: bool  # whether a pixel's channels load VECTOR_BYTES at a time
 
     @property
     def tensor_cores(self) -> bool:
@@ -58,13 +66,14 @@ def _block(count: int, least: int, most: int) -> int:
 
 
 def _tile(m: int, n: int, depth: int, arithmetic: Arithmetic, card: Card) -> Tile:
+    """An m × n tile for a sum over `depth`, with as many stages of (m + n) × k operands as fit."""
     if not arithmetic.tensor_cores:  # the product is unrolled into scalar instructions
         k = 32 if m + n <= 64 else 16
     elif not arithmetic.aligned:  # every element of a load takes a register, and its address two more
         k = 64 // arithmetic.itemsize
     else:
         k = (256 if m + n <= 96 else 128) // arithmetic.itemsize
-    k = _block(depth, 16, k)
+    k = _block(depth, SMALLEST_SIDE, k)
     stages = card.shared_bytes // ((m + n) * k * arithmetic.itemsize)
     warps = 8 if m * n > 64 * (64 if arithmetic.aligned else 32) else 4
     return Tile(m, n, k, warps, min(stages, MAX_STAGES))
@@ -86,19 +95,21 @@ def recurrence(
 
     def cycles(tile: Tile) -> float:
         m, n = tile.BLOCK_M, tile.BLOCK_N
+        # For each channel, a tap loads m + n values and does m · n multiply-adds. The slower one counts.
         per_tap = channels * max((m + n) * arithmetic.itemsize / BYTES_PER_CYCLE, m * n / rate)
         tiles = tile.covering(rows, channels)
+        # Only taps of lag 1 wait for the slice before, so only they are on the critical path.
         chain = sum(HANDOFF_CYCLES + run.size * per_tap for run in runs if run.lag == 1)
         work = sum(HANDOFF_CYCLES + run.size * per_tap for run in runs)
         return max(ceil_div(tiles, card.processors) * chain, tiles / card.processors * work)
 
     # A tile's own input waits in registers beside its sum, and 128 × 128 of float32 would spill.
-    columns = _block(channels, 16, _widest(arithmetic) if arithmetic.itemsize == 2 else 64)
+    columns = _block(channels, SMALLEST_SIDE, _widest(arithmetic) if arithmetic.itemsize == 2 else 64)
     shapes = [(m, min(n, columns)) for m, n in TILE_SHAPES if m <= _widest(arithmetic)]
     tile = min((_tile(m, n, channels, arithmetic, card) for m, n in shapes), key=cycles)
     # A second program on a processor slows the chain, unless a slice has enough tiles for both.
     waves = tile.covering(rows, channels) // card.processors
-    return tile, card.processors * min(max(waves, 1), 4)
+    return tile, card.processors * min(max(waves, 1), MAX_PROGRAMS_PER_PROCESSOR)
 
 
 @lru_cache(maxsize=1024)
@@ -106,16 +117,16 @@ def weight_gradient(
     pixels: int, channels: int, taps: int, arithmetic: Arithmetic, card: Card
 ) -> tuple[Tile, int]:
     """The tile, and the pixels that one program sums: narrow layers split the sum to fill the card."""
-    side = _block(channels, 16, _widest(arithmetic))
+    side = _block(channels, SMALLEST_SIDE, _widest(arithmetic))
     tile = _tile(side, side, 64, arithmetic, card)
     resident = card.processors * (1 if side == 128 else 2)
     splits = max(1, resident // (taps * tile.covering(channels, channels)))
-    return tile, max(ceil_div(pixels, splits * tile.BLOCK_K), 4) * tile.BLOCK_K
+    return tile, max(ceil_div(pixels, splits * tile.BLOCK_K), FEWEST_STEPS_PER_SPLIT) * tile.BLOCK_K
 
 
 def loss(classes: int, pixels: int, upsample: bool) -> tuple[int, int]:
-    """The classes and the pixels in a block. An upsampled pixel takes several times the registers."""
+    """The classes and the pixels in a block."""
     if upsample:
-        return _block(classes, 1, LOSS_CLASSES // 4), 128
+        return _block(classes, 1, UPSAMPLED_CLASSES), UPSAMPLED_PIXELS
     block = _block(classes, 1, LOSS_CLASSES)
-    return block, _block(pixels, 64, LOSS_ELEMENTS // block)
+    return block, _block(pixels, LOSS_FEWEST_PIXELS, LOSS_ELEMENTS // block)

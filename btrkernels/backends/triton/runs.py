@@ -49,12 +49,12 @@ def group(taps: Sequence[Tap], indices: Iterable[int]) -> list[Run]:
 
 def encode(runs: Sequence[Run]) -> int:
     fields = (field + FIELD_BIAS.value for run in runs for field in run)
-    return sum(field << place * FIELD_BITS.value for place, field in enumerate(fields))
+    return sum(field << slot * FIELD_BITS.value for slot, field in enumerate(fields))
 
 
 @triton.jit
-def _field(code: tl.tensor, PLACE: tl.constexpr) -> tl.tensor:
-    return ((code >> (PLACE * FIELD_BITS.value)) & ((1 << FIELD_BITS.value) - 1)).to(tl.int32) - FIELD_BIAS
+def _field(code: tl.tensor, SLOT: tl.constexpr) -> tl.tensor:
+    return ((code >> (SLOT * FIELD_BITS.value)) & ((1 << FIELD_BITS.value) - 1)).to(tl.int32) - FIELD_BIAS
 
 
 @triton.jit
