@@ -7,7 +7,9 @@ from torch import Tensor, nn
 import btrkernels
 from btrkernels.ops.gain import measure
 
-SWEEP_GAIN = 0.9  # by default, so that sweeps trained on crops hold on whole images
+# With gain g, a line sweep's messages add up to at most g / (1 − g) of its input, and more of that arrives on
+# a whole image than on a crop. A third keeps the score: docs/operators.md has the comparison.
+SWEEP_GAIN = 0.25
 
 
 def context_layer(context: str, channels: int, gain: float | None) -> nn.Module:

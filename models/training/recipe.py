@@ -128,6 +128,8 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
     tables: dict[str, Any] = {}
     for key, value in _overridden(_read(recipe, Path(), ()), overrides or {}).items():
         table, _, name = key.partition(".")
+        if table == "network" and value == "default":  # undoes a setting of the recipe that this one extends
+            continue
         place = tables.setdefault(table, {}) if name else tables
         if not isinstance(place, dict):
             raise ValueError(f"{table} must be a table, not {place!r}")

@@ -67,7 +67,7 @@ def test_weights_that_the_bound_would_change_are_refused_except_to_fine_tune(tmp
         "data.classes": "a=0 b=1,red c=2,lime",
     }
     tuned = train(load_recipe(STORED / "unbounded.toml", settings), tmp_path, quiet=True)
-    assert tuned.network().context.down.max_gain == 0.9
+    assert tuned.network().context.down.max_gain == 0.25
 
 
 @runs
