@@ -14,6 +14,7 @@ from .commands import (
     simulate_btr,
     simulate_sidescan,
     study,
+    tables,
     track,
     train,
 )
@@ -37,6 +38,7 @@ app.command()(track.track)
 app.command()(score.score)
 app.command()(segment.segment)
 app.command()(study.study)
+app.command()(tables.tables)
 simulate.command("btr")(simulate_btr.btr)
 simulate.command("sidescan")(simulate_sidescan.sidescan)
 app.add_typer(simulate, name="simulate")

@@ -16,6 +16,7 @@ _PROFILE = np.arange(-12, 13)  # beyond four of the widest sigmas a target round
 class Case(NamedTuple):
     detection_probability: float
     snr_db: float
+    gaps: bool = False  # whether a target also falls silent for long runs of rows
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ PAPER_SETS = {
         tuple(Case(*case) for case in product((1.0, 0.8, 0.5), (15, 10, 5))), (40_500, 2_700, 2_700)
     ),
 }
+# Ours, to find where context along time pays.
+HARDER_SETS = {
+    "pd50-snr0": PaperSet((Case(0.5, 0),), (19_164, 300, 1_000)),
+    "pd20-snr5": PaperSet((Case(0.2, 5),), (19_164, 300, 1_000)),
+    "gaps": PaperSet((Case(0.8, 10, gaps=True),), (19_164, 300, 1_000)),
+}
+GAP_ROWS = (32, 96)
+_SETS = PAPER_SETS | HARDER_SETS
+_STREAMS = [*PAPER_SETS, "wide", *HARDER_SETS]  # of random numbers; the wide simulation has the fourth
 
 
 class Window(NamedTuple):
@@ -81,6 +91,12 @@ def target_columns(rng: np.random.Generator) -> np.ndarray:
     return np.rint((np.array(bearings) + 180) * COLUMNS / 360).astype(np.int64) % COLUMNS
 
 
+def _heard(rng: np.random.Generator, rows: int) -> np.ndarray:
+    """(rows, 1): a gap of one length, then twice as long without one, over and over."""
+    gap = rng.integers(GAP_ROWS[0], GAP_ROWS[1] + 1)
+    return (np.arange(rows)[:, None] + rng.integers(3 * gap)) % (3 * gap) >= gap
+
+
 def render(
     rng: np.random.Generator, columns: np.ndarray, case: Case, window: Window
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -91,6 +107,8 @@ def render(
     for centres in columns[:, window.top : window.top + window.height]:
         sigma = rng.uniform(1, 3, (window.height, 1))
         detected = rng.random((window.height, 1)) < case.detection_probability
+        if case.gaps:
+            detected &= _heard(rng, window.height)
         profile = detected * np.exp(-(_PROFILE**2) / (2 * sigma**2))
         spread = (centres[:, None] + _PROFILE - window.left) % COLUMNS
         rows, taps = np.nonzero(spread < window.width)
@@ -111,7 +129,7 @@ def window_on_target(rng: np.random.Generator, columns: np.ndarray, height: int,
 
 @dataclass(frozen=True)
 class PaperRecords:
-    """One split of one of `PAPER_SETS`. Item `i` is an (image, label) pair that depends only on the fields.
+    """One split of a data set. Item `i` is an (image, label) pair that depends only on the fields.
 
     With `crop=(height, width)` an item is one window of its record, placed at random over a target.
     """
@@ -122,8 +140,8 @@ class PaperRecords:
     crop: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        if self.name not in PAPER_SETS:
-            raise ValueError(f"unknown data set {self.name!r}: choose from {', '.join(PAPER_SETS)}")
+        if self.name not in _SETS:
+            raise ValueError(f"unknown data set {self.name!r}: choose from {', '.join(_SETS)}")
         if self.split not in SPLITS:
             raise ValueError(f"unknown split {self.split!r}: choose from {', '.join(SPLITS)}")
         if self.crop and not (0 < self.crop[0] <= ROWS and 0 < self.crop[1] <= COLUMNS):
@@ -132,16 +150,16 @@ class PaperRecords:
             )
 
     def __len__(self) -> int:
-        return PAPER_SETS[self.name].sizes[SPLITS.index(self.split)]
+        return _SETS[self.name].sizes[SPLITS.index(self.split)]
 
     def case(self, index: int) -> Case:
-        cases = PAPER_SETS[self.name].cases
+        cases = _SETS[self.name].cases
         return cases[index % len(cases)]
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         if not 0 <= index < len(self):
             raise IndexError(f"{self.name} has {len(self)} {self.split} records, so no record {index}")
-        stream = (list(PAPER_SETS).index(self.name), SPLITS.index(self.split), index)
+        stream = (_STREAMS.index(self.name), SPLITS.index(self.split), index)
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=stream))
         columns = target_columns(rng)
         window = window_on_target(rng, columns, *self.crop) if self.crop else Window()

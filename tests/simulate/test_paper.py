@@ -32,7 +32,7 @@ def test_sets_have_the_papers_sizes(name, sizes):
 
 def test_the_composite_deals_out_nine_cases():
     assert {PaperRecords().case(index) for index in range(9)} == {
-        (pd, snr) for pd in (0.5, 0.8, 1.0) for snr in (5, 10, 15)
+        Case(pd, snr) for pd in (0.5, 0.8, 1.0) for snr in (5, 10, 15)
     }
 
 
@@ -68,6 +68,15 @@ def test_a_target_shows_in_its_share_of_rows_is_labelled_in_all_and_wraps():
     assert np.array_equal(image[:, 1], image[:, -1])
     sigmas = (-2 * np.log(image[shown, 1] / 255)) ** -0.5
     assert (sigmas.min(), sigmas.max()) == pytest.approx((1, 3), abs=0.1)
+
+
+def test_a_target_with_gaps_is_silent_in_long_runs_for_a_third_of_the_time_and_stays_labelled():
+    rng, window = np.random.default_rng(0), Window(width=1)
+    records = [render(rng, np.zeros((1, ROWS), int), Case(1, 200, gaps=True), window) for _ in range(20)]
+    assert np.mean([image == 0 for image, _ in records]) == pytest.approx(1 / 3, abs=0.03)
+    for image, label in records:
+        runs = np.diff(np.flatnonzero(np.diff(image[:, 0])))
+        assert 32 <= runs.min() <= 96 and runs.max() == 2 * runs.min() and label.all()
 
 
 def test_a_crop_holds_a_target():

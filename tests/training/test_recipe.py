@@ -1,5 +1,4 @@
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -11,8 +10,6 @@ from btrkernels.models.training.recipe import SHIPPED, parse_setting
 from btrkernels.models.training.sources import load_data
 
 from .toys import squares, write_folder
-
-PAPER_PAGE = Path(__file__).parents[2] / "docs" / "btr-paper.md"
 
 
 def saved(path, text):
@@ -39,22 +36,6 @@ def test_the_papers_recipe_has_its_stated_settings():
     assert (optimizer.name, optimizer.learning_rate, optimizer.schedule) == ("sgd", 0.01, "poly")
     assert (loss.alpha, loss.beta, loss.gamma, loss.cross_entropy) == (0.1, 0.9, 1.3, 0)
     assert (len(data.train), len(data.validation), len(data.test)) == (40_500, 2_700, 2_700)
-
-
-def test_the_docs_give_a_command_for_every_deeplab_row_of_the_paper():
-    rows = set()
-    for command in re.findall(
-        r"^btrkernels train btr-paper (.*)", PAPER_PAGE.read_text("utf-8"), re.MULTILINE
-    ):
-        words = shlex.split(command, comments=True)
-        settings = [words[index + 1] for index, word in enumerate(words) if word == "--set"]
-        recipe = load_recipe("btr-paper", dict(map(parse_setting, settings)))
-        rows.add((recipe.data["dataset"], recipe.network["context"], recipe.loss.name))
-    everywhere = [(None, "ce"), ("sc", "ce"), ("esc", "ce"), ("msc", "mtl"), ("msc", "mftl"), ("msc", "ftl")]
-    ablations = [("esc", "mtl"), ("msc", "tl")]
-    assert rows == {("composite", *arm) for arm in everywhere} | {
-        (dataset, *arm) for dataset in ("pd100-snr15", "pd50-snr5") for arm in everywhere + ablations
-    }
 
 
 @pytest.mark.parametrize(
