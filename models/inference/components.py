@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ..io.rasters import Raster
+from .sparse_map import SparseMap
 
 _ROW = 1 << 32  # a pixel's key is row · _ROW + column, which sorts in reading order
 
@@ -22,7 +23,9 @@ class Regions:
     region: np.ndarray  # the number of its region, from 0
 
     @classmethod
-    def of(cls, labels: np.ndarray, index: int, reach: int, weights: np.ndarray | None = None) -> "Regions":
+    def of(
+        cls, labels: np.ndarray, index: int, reach: int, weights: np.ndarray | SparseMap | None = None
+    ) -> "Regions":
         """The pixels of class `index`. Two that are within `reach` rows and columns are in one region."""
         parts = []
         for band in Raster.of(labels).bands():

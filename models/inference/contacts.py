@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.spatial import ConvexHull
 
 from .components import Regions
+from .sparse_map import SparseMap
 
 REACH = 8  # pixels. An object's echo often comes in pieces, and its shadow may start a little beyond it.
 CERTAIN = 255  # in a map of confidence
@@ -19,7 +20,7 @@ class Prediction(NamedTuple):
     """Two uint8 maps of an image. Outside the background, the confidence is the class's probability."""
 
     labels: np.ndarray
-    confidence: np.ndarray
+    confidence: np.ndarray | SparseMap
 
 
 class Size(NamedTuple):

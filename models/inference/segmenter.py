@@ -18,6 +18,7 @@ from .contacts import CERTAIN, Contact, Prediction, find_contacts
 from .predictions import check_finite, memory_format_of, native_half_type, predicted_classes
 from .preparation import Preparation, PreparedImage
 from .scales import Scale
+from .sparse_map import SparseMap
 from .windows import Item, Span, batches
 
 BATCH_PIXELS = 1 << 15
@@ -32,7 +33,7 @@ class Tile(NamedTuple):
     rows: Span
     columns: Span
     labels: np.ndarray
-    confidence: np.ndarray | None
+    confidence: SparseMap | None
 
 
 class Segmenter:
@@ -115,12 +116,12 @@ class Segmenter:
         return self._class_maps(images, [None] * len(images))
 
     def predict(self, images: Sequence[PreparedImage]) -> list[Prediction]:
-        """The class maps with their confidence, which takes a second byte a pixel."""
-        confidences = [np.zeros(image.raster.shape, np.uint8) for image in images]
+        """The class maps with their confidence."""
+        confidences = [SparseMap() for _ in images]
         return [*map(Prediction, self._class_maps(images, confidences), confidences)]
 
     def _class_maps(
-        self, images: Sequence[PreparedImage], confidences: Sequence[np.ndarray | None]
+        self, images: Sequence[PreparedImage], confidences: Sequence[SparseMap | None]
     ) -> list[np.ndarray]:
         maps = [np.full(image.raster.shape, IGNORE, np.uint8) for image in images]
         tiles = (
@@ -151,4 +152,5 @@ class Segmenter:
             labels[kept] = classes[kept_in_tile]
             if confidence is not None and classes.any():
                 probability = logits[0, 0].sigmoid() if logits.shape[1] == 1 else logits[0].softmax(0).amax(0)
-                confidence[kept] = (probability[kept_in_tile] * CERTAIN).round().byte().cpu().numpy()
+                levels = (probability * CERTAIN).round().byte().cpu().numpy()
+                confidence[kept] = (levels * ((classes > 0) & (classes != IGNORE)))[kept_in_tile]

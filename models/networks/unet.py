@@ -37,8 +37,8 @@ class UNet(nn.Module):
         depth: int = 3,
         width: int = 64,
         encoder: str | None = None,
-        pretrained: bool | None = None,
-        average_flips: bool | None = None,
+        pretrained: bool = False,
+        average_flips: bool = False,
         context: str | None = None,
         batch_norm: bool = False,
         sweep_gain: float | None = SWEEP_GAIN,
@@ -61,7 +61,7 @@ class UNet(nn.Module):
         if encoder is not None:
             from .encoders import timm_encoder  # the paper's network needs only the base install
 
-            self.encoder, strides, widths = timm_encoder(encoder, in_channels, self.stride, bool(pretrained))
+            self.encoder, strides, widths = timm_encoder(encoder, in_channels, self.stride, pretrained)
             self.decoder = LightDecoder(strides, widths, width, classes)
         elif pretrained:
             raise ValueError("pretrained needs an encoder, such as 'resnet18'")

@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from btrkernels.models.inference.components import Regions
 from btrkernels.models.inference.contacts import Prediction, find_contacts, shadow_class
+from btrkernels.models.inference.sparse_map import SparseMap
 from btrkernels.models.training.detection import ContactScores, count_contacts
 
 NAMES = ("seabed", "highlight", "shadow")
@@ -35,6 +36,16 @@ def test_regions_are_scipys_components_of_the_dilated_map(seed, reach, density):
     got = np.column_stack([regions.areas(), regions.centres(), regions.mean_weights(), shared])
     rows = [(p.sum(), *np.argwhere(p).mean(0)[::-1], weights[p].mean(), other[p].sum()) for p in parts]
     np.testing.assert_allclose(sorted(got.round(6).tolist()), sorted(np.round(rows, 6).tolist()))
+
+
+@settings(max_examples=20, derandomize=True)
+@given(seed=st.integers(0, 999), density=st.sampled_from([0, 0.1, 1]))
+def test_a_sparse_map_gives_back_what_was_written(seed, density):
+    rng, sparse = np.random.default_rng(seed), SparseMap()
+    dense = rng.integers(256, size=(12, 20), dtype=np.uint8) * (rng.random((12, 20)) < density)
+    for window in np.s_[0:5, 0:20], np.s_[5:12, 7:20], np.s_[5:12, 0:7]:
+        sparse[window] = dense[window]
+    np.testing.assert_array_equal(sparse[3:12, 0:20], dense[3:])
 
 
 @pytest.mark.parametrize("degrees", [0, 20, 45, 90, 150])
