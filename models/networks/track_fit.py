@@ -10,8 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 CELL = 16  # columns that share a fit
-REACH = 48  # columns on each side of a cell's middle that its fit reads
-SPANS = (8, 16, 32, 64)  # rows on each side, for each of the candidate fits
+# Columns that a fit reads on each side of a cell's middle. The first keeps a neighbouring track out, and the
+# second keeps a steep one in.
+REACHES = (20, 48)
+SPANS = (8, 16, 32, 64)  # rows that a fit reads on each side
+_FITS = len(REACHES) * len(SPANS)
 _HIDDEN = 32
 _FLOOR = -12.0  # the logit far from the curve
 _RIDGE = 1e-5
@@ -20,7 +23,7 @@ _RIDGE = 1e-5
 class TrackFit(nn.Module):
     """From (N, 1, H, W) logits to better ones. `CELL` must divide W.
 
-    For each row and cell, parabolas are fitted to the peaks of the nearby rows, one for each of `SPANS`.
+    For each row and cell, parabolas are fitted to the peaks of the nearby rows, at each reach and span.
     A small network sees how they agree, and decides how to mix them, how wide and sharp a ridge to draw
     there, and how far it replaces the given logits, which it can keep where tracks cross.
     """
@@ -28,27 +31,24 @@ class TrackFit(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.judge = nn.Sequential(
-            nn.Conv2d(3 * len(SPANS) + 2, _HIDDEN, 1),
+            nn.Conv2d(3 * _FITS + 2 * len(REACHES) + len(SPANS), _HIDDEN, 1),
             nn.GELU(),
             nn.Conv2d(_HIDDEN, _HIDDEN, (7, 1), padding=(12, 0), dilation=(4, 1)),
             nn.GELU(),
-            verdict := nn.Conv2d(_HIDDEN, len(SPANS) + 3, 1),
+            verdict := nn.Conv2d(_HIDDEN, _FITS + 3, 1),
         )
         nn.init.zeros_(verdict.weight)
 
     def forward(self, logits: Tensor) -> Tensor:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         with torch.autocast(logits.device.type, enabled=False):  # 16 bits cannot hold a tenth of a column
-            mass, peak, spread = row_peaks(logits)
-            weight = mass / (mass + 1) / (1 + spread / 4)  # a row with two peaks has its mean at neither
-            fits = [local_parabola(peak, weight, span) for span in SPANS]
-            curves, support = (torch.cat(maps, 1) for maps in zip(*fits, strict=True))
-            departures = curves - torch.cat([peak, curves[:, :-1]], 1)  # from the next shorter fit
-            evidence = [support, departures.asinh(), (departures.square() + 0.01).log() / 4]
-            verdict = self.judge(torch.cat([*evidence, mass.log1p(), spread.log1p()], 1))
-            mix, sharpness, margin, trust = verdict.split([len(SPANS), 1, 1, 1], 1)
+            by_reach = [_candidates(logits, reach) for reach in REACHES]
+            curves, support, evidence = (torch.cat(maps, 1) for maps in zip(*by_reach, strict=True))
+            narrow, wide = curves.chunk(2, 1)
+            verdict = self.judge(torch.cat([support, evidence, _log_square(narrow - wide)], 1))
+            mix, sharpness, margin, trust = verdict.split([_FITS, 1, 1, 1], 1)
             curve = (mix.softmax(1) * curves).sum(1, keepdim=True)
-            trust = trust.sigmoid() * (8 * support[:, :1]).tanh()
+            trust = trust.sigmoid() * (8 * support[:, :1]).tanh()  # none where no peak is near the cell
 
             cells = logits.unflatten(3, (-1, CELL))
             distance = (_offsets(CELL, logits) - curve[..., None]).abs()
@@ -58,14 +58,26 @@ class TrackFit(nn.Module):
             return torch.lerp(cells, ridge, trust[..., None]).flatten(3)
 
 
-def row_peaks(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each row and cell: the mass within `REACH`, and the mean and variance of its offsets."""
-    offsets = _offsets(2 * REACH, logits)
-    taper = ((REACH - offsets.abs()) / CELL).clamp(max=1)
+def _candidates(logits: Tensor, reach: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For each span, the fitted offset and the weight behind it; and what else speaks for or against them."""
+    mass, peak, spread = row_peaks(logits, reach)
+    weight = mass / (mass + 1) / (1 + spread / 4)  # a row with two peaks has its mean at neither
+    fits = [local_parabola(peak, weight, span) for span in SPANS]
+    curves, support = (torch.cat(maps, 1) for maps in zip(*fits, strict=True))
+    curves = curves.clamp(-2 * reach, 2 * reach)  # a fit to a few distant rows can land anywhere
+    departures = curves - torch.cat([peak, curves[:, :-1]], 1)  # from the next shorter fit
+    evidence = [departures.asinh(), _log_square(departures), mass.log1p(), spread.log1p()]
+    return curves, support, torch.cat(evidence, 1)
+
+
+def row_peaks(logits: Tensor, reach: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For each row and cell: the mass within `reach`, and the mean and variance of its offsets."""
+    offsets = _offsets(2 * reach, logits)
+    taper = (3 - 3 * offsets.abs() / reach).clamp(max=1)
     kernels = torch.stack([taper, taper * offsets, taper * offsets**2])[:, None, None]
     # Squared, so that a faint background does not outweigh the peak.
     density = logits.sigmoid().square().expand(-1, 3, -1, -1)
-    sums = F.conv2d(density, kernels, stride=(1, CELL), padding=(0, REACH - CELL // 2), groups=3)
+    sums = F.conv2d(density, kernels, stride=(1, CELL), padding=(0, reach - CELL // 2), groups=3)
     mass, first, second = sums.split(1, 1)
     mean = first / (mass + 1e-6)
     return mass, mean, (second / (mass + 1e-6) - mean.square()).clamp(min=0)
@@ -86,7 +98,11 @@ def local_parabola(values: Tensor, weight: Tensor, span: int) -> tuple[Tensor, T
     u, v = yt1 - y * t1, yt2 - y * t2
     determinant = (a * c - b * b).clamp(min=_RIDGE**2)
     slope, bend = (c * u - b * v) / determinant, (a * v - b * u) / determinant
-    return (y - slope * t1 - bend * t2).clamp(-2 * REACH, 2 * REACH), support
+    return y - slope * t1 - bend * t2, support
+
+
+def _log_square(x: Tensor) -> Tensor:
+    return (x.square() + 0.01).log() / 4
 
 
 def _offsets(count: int, like: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ def test_the_fit_is_weighted_least_squares(span, row, seed):
 
 
 def test_a_peak_is_measured_from_the_middle_of_each_cell_that_reaches_it():
-    mass, peak, spread = (each[0, 0, 0] for each in row_peaks(drawn(torch.tensor([70.0]))))
+    mass, peak, spread = (each[0, 0, 0] for each in row_peaks(drawn(torch.tensor([70.0])), 48))
     middles = torch.arange(10) * CELL + 7.5
     near = (middles - 70).abs() < 32
     torch.testing.assert_close(peak[near], 70 - middles[near], rtol=0, atol=0.01)
@@ -40,10 +40,18 @@ def test_a_jittered_track_is_moved_back_onto_its_curve(slope):
     jittered = curve + torch.randn(120)
     head = TrackFit()
     with torch.no_grad():
-        head.judge[-1].bias.copy_(torch.tensor([-9, -9, 0, 0, 0, 0, 9.0]))  # trust the long fits
+        head.judge[-1].bias.copy_(torch.tensor([-9] * 6 + [0, 0, 0, 0, 9.0]))  # trust the long, wide fits
         found = head(drawn(jittered))[0, 0].argmax(1)
     assert (jittered.round() == curve.round()).float().mean() < 0.5
     assert (found == curve.round()).float().mean() > 0.8
+
+
+def test_the_narrow_fits_keep_neighbouring_tracks_apart():
+    logits = torch.maximum(drawn(torch.full((60,), 60.0)), drawn(torch.full((60,), 90.0)))
+    head = TrackFit()
+    with torch.no_grad():
+        head.judge[-1].bias.copy_(torch.tensor([0] * 4 + [-20] * 4 + [0, 0, 9.0]))
+        assert torch.equal(head(logits) > 0, logits > 0)
 
 
 @pytest.mark.parametrize("level", [-200.0, -8.0, 200.0])
