@@ -58,6 +58,7 @@ class DeepLabV3Plus(nn.Module):
         self.aspp = ASPP(channels[-1], width) if aspp else conv_block(channels[-1], width)
         self.detail = conv_block(channels[self.detail_stage], DETAIL_WIDTH)
         self.head = _head(head, width, classes, prior)
+        self.track_fit = TrackFit(in_channels) if head == "track-fit" else None
         self.full_size_head = head != "bilinear"
         self.register_load_state_dict_pre_hook(refuse_unbounded)
 
@@ -72,6 +73,8 @@ class DeepLabV3Plus(nn.Module):
         detail = self.detail(stages[self.detail_stage])
         coarse = resize(self.aspp(self.context(stages[-1])), detail)
         logits = self.head(torch.cat([coarse, detail], dim=1))
+        if self.track_fit is not None:
+            logits = self.track_fit(logits, images)
         if not upsample:
             return logits
         return (logits if self.full_size_head else resize(logits, images))[..., :height, :width]
@@ -125,8 +128,9 @@ def _head(head: str, width: int, classes: int, prior: float | None) -> nn.Sequen
     if head == "bilinear":
         return nn.Sequential(decoder, classifier(width, classes, prior))
     # Shi et al. (2016): a channel for each pixel of the 4×4 cell.
-    layers = [decoder, classifier(width, classes, prior, DETAIL_STRIDE**2), nn.PixelShuffle(DETAIL_STRIDE)]
-    return nn.Sequential(*layers, TrackFit()) if head == "track-fit" else nn.Sequential(*layers)
+    return nn.Sequential(
+        decoder, classifier(width, classes, prior, DETAIL_STRIDE**2), nn.PixelShuffle(DETAIL_STRIDE)
+    )
 
 
 def _context(context: str | None, channels: int, width: int | None, gain: float | None) -> nn.Module:

@@ -15,47 +15,60 @@ CELL = 16  # columns that share a fit
 REACHES = (20, 48)
 SPANS = (8, 16, 32, 64)  # rows that a fit reads on each side
 _FITS = len(REACHES) * len(SPANS)
+_TAPS = 13
 _HIDDEN = 32
 _FLOOR = -12.0  # the logit far from the curve
 _RIDGE = 1e-5
 
 
 class TrackFit(nn.Module):
-    """From (N, 1, H, W) logits to better ones. `CELL` must divide W.
+    """From (N, 1, H, W) logits and their images to better logits. `CELL` must divide W.
 
     For each row and cell, parabolas are fitted to the peaks of the nearby rows, at each reach and span.
     A small network sees how they agree, and decides how to mix them, how wide and sharp a ridge to draw
-    there, and how far it replaces the given logits, which it can keep where tracks cross.
+    there, and how far it replaces the given logits, which it can keep where tracks cross. Where a row is
+    clear enough, its own pixels then choose among those of the ridge.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, in_channels: int = 1) -> None:
         super().__init__()
+        # It starts as the matched filter of a beam with a sigma of two columns.
+        self.row_filter = nn.Conv2d(in_channels, 1, (1, _TAPS), padding=(0, _TAPS // 2), bias=False)
+        with torch.no_grad():
+            bell = (-_offsets(_TAPS, self.row_filter.weight).square() / 8).exp()
+            self.row_filter.weight.copy_((bell - bell.mean()) / in_channels)
         self.judge = nn.Sequential(
-            nn.Conv2d(3 * _FITS + 2 * len(REACHES) + len(SPANS), _HIDDEN, 1),
+            nn.Conv2d(3 * _FITS + 2 * len(REACHES) + len(SPANS) + 2, _HIDDEN, 1),
             nn.GELU(),
             nn.Conv2d(_HIDDEN, _HIDDEN, (7, 1), padding=(12, 0), dilation=(4, 1)),
             nn.GELU(),
-            verdict := nn.Conv2d(_HIDDEN, _FITS + 3, 1),
+            verdict := nn.Conv2d(_HIDDEN, _FITS + 4, 1),
         )
         nn.init.zeros_(verdict.weight)
 
-    def forward(self, logits: Tensor) -> Tensor:
+    def forward(self, logits: Tensor, images: Tensor) -> Tensor:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         with torch.autocast(logits.device.type, enabled=False):  # 16 bits cannot hold a tenth of a column
             by_reach = [_candidates(logits, reach) for reach in REACHES]
             curves, support, evidence = (torch.cat(maps, 1) for maps in zip(*by_reach, strict=True))
             narrow, wide = curves.chunk(2, 1)
-            verdict = self.judge(torch.cat([support, evidence, _log_square(narrow - wide)], 1))
-            mix, sharpness, margin, trust = verdict.split([_FITS, 1, 1, 1], 1)
+            response = self.row_filter(images.to(logits.dtype))
+            by_cell = response.unflatten(3, (-1, CELL))
+            signal, noise = by_cell.amax(4), 4 * by_cell.diff(2).abs().mean(4)
+            verdict = self.judge(torch.cat([support, evidence, _log_square(narrow - wide), signal, noise], 1))
+            mix, sharpness, margin, trust, clarity = verdict.split([_FITS, 1, 1, 1, 1], 1)
             curve = (mix.softmax(1) * curves).sum(1, keepdim=True)
-            trust = trust.sigmoid() * (8 * support[:, :1]).tanh()  # none where no peak is near the cell
+            nearby = (8 * support[:, :1]).tanh()  # 0 leaves a cell with no peak near it as it is
+            trust = nearby * trust.sigmoid()
 
             cells = logits.unflatten(3, (-1, CELL))
             distance = (_offsets(CELL, logits) - curve[..., None]).abs()
             # The margin marks a second pixel where the curve runs near the edge between two.
             half_width = 0.5 + F.softplus(margin - 1)[..., None]
             ridge = (4 * F.softplus(sharpness + 1)[..., None] * (half_width - distance)).clamp(min=_FLOOR)
-            return torch.lerp(cells, ridge, trust[..., None]).flatten(3)
+            off_peak = (F.max_pool2d(response, (1, 3), 1, (0, 1)) - response).unflatten(3, (-1, CELL))
+            penalty = 8 * (nearby * F.softplus(clarity))[..., None] * off_peak
+            return (torch.lerp(cells, ridge, trust[..., None]) - penalty).flatten(3)
 
 
 def _candidates(logits: Tensor, reach: int) -> tuple[Tensor, Tensor, Tensor]:

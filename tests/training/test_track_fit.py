@@ -40,8 +40,8 @@ def test_a_jittered_track_is_moved_back_onto_its_curve(slope):
     jittered = curve + torch.randn(120)
     head = TrackFit()
     with torch.no_grad():
-        head.judge[-1].bias.copy_(torch.tensor([-9] * 6 + [0, 0, 0, 0, 9.0]))  # trust the long, wide fits
-        found = head(drawn(jittered))[0, 0].argmax(1)
+        head.judge[-1].bias.copy_(torch.tensor([-9] * 6 + [0, 0, 0, 0, 9.0, 0]))  # trust the long, wide fits
+        found = head(drawn(jittered), torch.zeros(1, 1, 120, 160))[0, 0].argmax(1)
     assert (jittered.round() == curve.round()).float().mean() < 0.5
     assert (found == curve.round()).float().mean() > 0.8
 
@@ -50,14 +50,21 @@ def test_the_narrow_fits_keep_neighbouring_tracks_apart():
     logits = torch.maximum(drawn(torch.full((60,), 60.0)), drawn(torch.full((60,), 90.0)))
     head = TrackFit()
     with torch.no_grad():
-        head.judge[-1].bias.copy_(torch.tensor([0] * 4 + [-20] * 4 + [0, 0, 9.0]))
-        assert torch.equal(head(logits) > 0, logits > 0)
+        head.judge[-1].bias.copy_(torch.tensor([0] * 4 + [-20] * 4 + [0, 0, 9.0, 0]))
+        assert torch.equal(head(logits, torch.zeros_like(logits)) > 0, logits > 0)
+
+
+def test_a_clear_row_chooses_between_two_pixels_that_the_fit_cannot_tell_apart():
+    logits = torch.maximum(drawn(torch.full((20,), 70.0)), drawn(torch.full((20,), 71.0)))
+    columns = 70 + torch.arange(20) % 2
+    image = (-((torch.arange(160) - columns[:, None]) ** 2) / 8).exp()[None, None]
+    assert torch.equal(TrackFit()(logits, image)[0, 0].argmax(1), columns)
 
 
 @pytest.mark.parametrize("level", [-200.0, -8.0, 200.0])
 def test_an_empty_or_full_map_keeps_its_sign_and_finite_gradients(level):
     logits = torch.full((1, 1, 20, 32), level, dtype=torch.bfloat16, requires_grad=True)
     with torch.autocast("cpu"):
-        refined = TrackFit()(logits)
+        refined = TrackFit()(logits, torch.zeros(logits.shape))
     refined.sum().backward()
     assert (refined.sign() == np.sign(level)).all() and logits.grad.isfinite().all()
