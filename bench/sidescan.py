@@ -17,7 +17,7 @@ from btrkernels.models.training.detection import count_contacts
 from btrkernels.models.training.recipe import Recipe
 from btrkernels.models.training.sources import load_data
 
-FLOORS = (0.5, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.94, 0.96)
+FLOORS = (0.0, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 Folds = Annotated[Path, typer.Argument(help="A study's runs/LOSS/GROUP, which holds fold1, fold2, ...")]
 app = typer.Typer(add_completion=False)
 
@@ -33,7 +33,7 @@ class StockUNet(torch.nn.Module):
         self.unet = smp.Unet(
             f"tu-{arguments['encoder']}",
             depth,
-            "imagenet" if arguments["pretrained"] else None,
+            arguments["pretrained"] or None,
             decoder_channels=(256, 128, 64, 32, 16)[-depth:],
             in_channels=arguments["in_channels"],
             classes=arguments["classes"],
