@@ -13,6 +13,7 @@ from scipy.sparse import csc_matrix
 
 from btrkernels.models import read_record
 from btrkernels.models.io.records import record as limits
+from btrkernels.models.io.records.axis import Axis
 from btrkernels.models.io.text import open_text
 from tests.io.tiffs import write_tiff
 from tests.tracking.scenes import drawn
@@ -294,3 +295,17 @@ def test_blind_sectors_and_sparse_counts_are_no_margin(tmp_path):
     for pixels in (np.pad(GREY, 3), sparse, ~sparse):
         Image.fromarray(pixels).save(tmp_path / "a.png")
         assert np.array_equal(read_record(tmp_path / "a.png"), pixels)
+
+
+def test_hdf5_values_that_are_marked_missing_or_packed(tmp_path):
+    packed = np.random.default_rng(0).integers(0, 900, (20, 30), np.int16)
+    packed[3] = 32767
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("btr", data=packed).attrs.update(_FillValue=packed[3, :1], scale_factor=0.1)
+    want = np.where(packed == 32767, np.nan, packed / 10)
+    assert np.asarray(read_record(tmp_path / "a.h5")) == pytest.approx(want, nan_ok=True)
+
+
+@pytest.mark.parametrize(("name", "seconds"), [("Time (day)", 86400), ("t [d]", 86400), ("time of day", 1)])
+def test_days_as_a_unit(name, seconds):
+    assert np.diff(Axis(np.array([0, 0.001]), name).seconds()[0]) == pytest.approx(0.001 * seconds)

@@ -109,6 +109,8 @@ def seconds_in_unit(name: str, values: np.ndarray) -> float:
     or a spreadsheet's days."""
     if stated := next((_SECONDS_IN[word] for word in words_in(name) if word in _SECONDS_IN), None):
         return stated
+    if words_in(name)[-1:] in (["d"], ["day"]) and "of" not in words_in(name):  # not "time of day"
+        return _DAY
     if len(values) < 2:
         return 1.0
     if values[0] > 1e11:
@@ -133,7 +135,9 @@ def _stamps(values: np.ndarray) -> tuple[np.ndarray, str | None]:
     if readings[0].dtype.kind == "m":
         return _past_midnight(readings[0].dt.total_seconds().to_numpy()), None
     stamps = readings[0]
-    return (stamps - stamps.min()).dt.total_seconds().to_numpy(), str(values[stamps.argmin()])
+    zoned = re.search(r"(Z|UTC|GMT|:\d\d([.,]\d+)? ?[+-]\d\d(:?\d\d)?) *$", str(values[stamps.argmin()]))
+    start = stamps.min().tz_localize(None).isoformat() + ("Z" if zoned else "")
+    return (stamps - stamps.min()).dt.total_seconds().to_numpy(), start
 
 
 def stamp_readings(values: np.ndarray, other_remedy: str = "") -> "list[pd.Series]":

@@ -31,6 +31,7 @@ class Variable(NamedTuple):
         return tuple(side for side in self.shape if side != 1)
 
 
+_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
 Variables = dict[str, Variable]
 
 
@@ -56,12 +57,21 @@ def _hdf5(path: Path, stack: contextlib.ExitStack, column_major: bool = False) -
             unit = node.attrs.get("units", "")
             variables[name.replace("/", ".") if column_major else name] = Variable(
                 node.shape[::-1] if column_major else node.shape,
-                lambda: node[()].T if column_major else node[()],
+                lambda: _unpacked(node).T if column_major else _unpacked(node),
                 unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit),
             )
 
     stack.enter_context(h5py.File(path, "r")).visititems(visit)
     return variables
+
+
+def _unpacked(node: Any) -> np.ndarray:
+    """An HDF5 dataset's values. NetCDF's attributes for missing and packed values apply, as in its files."""
+    if not (packing := {name: node.attrs[name] for name in _PACKING if name in node.attrs}):
+        return node[()]
+    import xarray
+
+    return xarray.decode_cf(xarray.Dataset({"values": (range(node.ndim), node[()], packing)}))["values"].data
 
 
 def _mat(path: Path, stack: contextlib.ExitStack) -> Variables:
