@@ -15,7 +15,7 @@ from torch import Tensor, nn
 import btrkernels
 from btrkernels.models.benchmark.baselines import slice_loops
 from btrkernels.models.benchmark.timing import make_run, rounds
-from btrkernels.models.tracking.detection import shipped_detector
+from btrkernels.models.tracking.detection import Detector
 
 ROUNDS = 15
 # name -> (the model, its input, whether the exporter is the one built on torch.export)
@@ -24,12 +24,12 @@ Models = dict[str, tuple[nn.Module, Tensor, bool]]
 
 def models() -> Models:
     torch.manual_seed(0)
-    layer, features, record = btrkernels.SC(128), torch.randn(1, 128, 36, 100), torch.randn(1, 1, 700, 1200)
+    layer, features, record = btrkernels.SC(128), torch.randn(1, 128, 36, 100), torch.randn(1, 3, 700, 1200)
     return {
         "SC": (layer, features, True),
         "SC, dynamo=False": (layer, features, False),
         "Conv2d loop, dynamo=False": (slice_loops(layer, torch.contiguous_format), features, False),
-        "tracker": (shipped_detector().network, record, True),
+        "tracker": (Detector().network, record, True),
     }
 
 

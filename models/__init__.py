@@ -10,6 +10,7 @@ _EXPORTS = {
     "DeepLabV3Plus": "networks.deeplab",
     "Detections": "io.records.detections",
     "Detector": "tracking.detection",
+    "LiveTracker": "tracking.live",
     "SegNeXt": "networks.segnext",
     "Segmenter": "inference.segmenter",
     "UNet": "networks.unet",

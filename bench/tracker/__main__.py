@@ -14,7 +14,7 @@ from btrkernels.models.simulate.paper import PAPER_SETS
 from btrkernels.models.tracking.detection import SHIPPED_WEIGHTS
 
 from . import results, simulated
-from .case import Tracker, ours
+from .case import Tracker, ours, ours_live
 from .peers import STONE_SOUP, tuned_peers
 from .records import record_scores
 
@@ -30,6 +30,7 @@ def main(
 ) -> None:
     detector = Detector(model)
     trackers: dict[str, Tracker] = {"ours": partial(ours, model=detector)} | (tuned_peers() if peers else {})
+    whole_and_live = {"whole": trackers["ours"], "live": partial(ours_live, model=detector)}
     if save and (model != SHIPPED_WEIGHTS or STONE_SOUP not in trackers):
         raise typer.BadParameter("--save is for the shipped model beside both peers, and so needs stonesoup")
     rows: dict[str, Callable[[], object]] = {
@@ -38,6 +39,7 @@ def main(
     rows |= {
         "wide": partial(simulated.wide, detector, records, seed),
         "scenes": partial(simulated.scene_scores, trackers, records, seed),
+        "live": partial(simulated.scene_scores, whole_and_live, records, seed),
         "calibration": partial(simulated.calibration, detector, records, seed),
         "noise": partial(simulated.noise, detector, records, seed),
         "clutter": partial(simulated.clutter, detector, records, seed),
@@ -46,8 +48,9 @@ def main(
     }
     if data:
         rows["records"] = partial(record_scores, trackers, data)
-    elif "records" in (only or ()):
-        raise typer.BadParameter("the row records needs --data")
+        rows["live-records"] = partial(record_scores, whole_and_live, data)
+    elif {"records", "live-records"} & set(only or ()):
+        raise typer.BadParameter("the rows of records need --data")
     if unknown := set(only or ()) - set(rows):
         raise typer.BadParameter(f"no row {min(unknown)}: choose from {', '.join(rows)}")
     setup = f"--records {records} --seed {seed}, {machine_name('cpu')} and torch {torch.__version__}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from btrkernels.models import Detector, track
+from btrkernels.models import Detector, LiveTracker, track
 from btrkernels.models.tracking.scoring import Points, Score
 from btrkernels.models.tracking.tracks import Tracks
 
@@ -38,6 +38,12 @@ Tracker = Callable[[Case], Points]
 
 def our_tracks(case: Case, model: Detector | None = None) -> Tracks:
     return track(case.image, bearings=case.bearings, seconds_per_row=case.seconds_per_row, model=model)
+
+
+def ours_live(case: Case, model: Detector | None = None, block: int = 8) -> Points:
+    tracker = LiveTracker(bearings=case.bearings, seconds_per_row=case.seconds_per_row, model=model)
+    calls = [tracker.push(case.image[top : top + block]) for top in range(0, len(case.image), block)]
+    return Points.of_tracks(each for call in (*calls, tracker.close()) for each in call)
 
 
 def ours(case: Case, model: Detector | None = None) -> Points:

@@ -51,6 +51,8 @@ def _calibration_table(saved: list[list[Any]]) -> str:
 _TABLES: dict[str, Callable[[Any], str]] = {
     "records": _scores_table,
     "scenes": _scores_table,
+    "live": _scores_table,
+    "live-records": _scores_table,
     "calibration": _calibration_table,
 }
 
@@ -69,7 +71,7 @@ def page(path: Path) -> str:
 
     def block(match: re.Match[str]) -> str:
         start, row, end = match.groups()
-        return f"{start}\n{shown(row, saved[row]['result'])}\n\n{end}"
+        return f"{start}\n{shown(row, saved[row]['result'])}\n\n{end}" if row in saved else match[0]
 
     return BLOCK.sub(block, path.read_text(encoding="utf-8"))
 

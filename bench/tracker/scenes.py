@@ -40,10 +40,10 @@ def _bearings(scene: Scene) -> np.ndarray:
     return np.linspace(0, 360 if scene.wrap else 180, scene.image.shape[1], endpoint=False)
 
 
-def compared(scene: Scene, found: Points) -> Comparison:
+def compared(scene: Scene, found: Points, columns_apart: float = COLUMNS_APART) -> Comparison:
     bearings, (targets, rows) = _bearings(scene), scene.sounding.nonzero()
     true = Points.of(targets, rows, bearings_at(scene.columns[scene.sounding], bearings))
-    return compare(found, true, COLUMNS_APART * bearings[1], complete=True, seconds_per_row=1)
+    return compare(found, true, columns_apart * bearings[1], complete=True, seconds_per_row=1)
 
 
 def as_case(scene: Scene) -> Case:

@@ -9,8 +9,10 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from btrkernels.models import Detector, track
+from btrkernels.models.inference.sampling import reduced_width
 from btrkernels.models.simulate.paper import COLUMNS, ROWS, PaperRecords
 from btrkernels.models.simulate.scenes import KINDS
+from btrkernels.models.tracking.confidence import TOLERANCE
 from btrkernels.models.tracking.scoring import Points, Score
 from btrkernels.models.tracking.tracks import Tracks
 
@@ -108,7 +110,8 @@ def calibration(model: Detector, count: int, seed: int) -> list[Bin]:
     confidence, right = [], []
     for scene in scenes(count, seed, WIDE_SHAPE):
         tracks = our_tracks(as_case(scene), model)
-        comparison = compared(scene, Points.of_tracks(tracks))
+        tolerance = TOLERANCE * WIDE_SHAPE[1] / reduced_width(scene.image)  # as `confidence` is defined
+        comparison = compared(scene, Points.of_tracks(tracks), tolerance)
         confidence.append(np.concatenate([[], *(one.confidence for one in tracks)])[comparison.source])
         right.append(comparison.right)
     return binned(np.concatenate(confidence), np.concatenate(right))

@@ -62,6 +62,16 @@ def track(
         Path | None,
         typer.Option(metavar="RUN", help="A trained run, in place of the shipped tracker."),
     ] = None,
+    min_length: Annotated[
+        float, typer.Option(metavar="S", help="Leave out tracks that last fewer seconds.")
+    ] = 0,
+    max_gap: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S",
+            help="The seconds of silence through which a track keeps its number. Default: 120 rows.",
+        ),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Find the tracks in bearing-time records."""
@@ -72,11 +82,13 @@ def track(
     from ..io.records.reading import read_record
     from ..tracking import pipeline
     from ..tracking.detection import SHIPPED_WEIGHTS, Detector
+    from ..tracking.follower import check_durations
     from ..tracking.outputs import Outputs
 
     span = _bearings(bearings)
     check_options(span, seconds_per_row)
     check_colormap(colormap)
+    check_durations(min_length, max_gap)
     outputs = [Outputs.named(out, stem) for stem in distinct_stems(files)]
     check_outputs((file for trio in outputs for file in trio), files, overwrite)
     detector = Detector(model or SHIPPED_WEIGHTS)
@@ -85,10 +97,18 @@ def track(
         record = read_record(file, colormap=colormap, variable=variable)
         direction: TimeDirection | None = time.value if time else None
         tracks = pipeline.track(
-            record, bearings=span, seconds_per_row=seconds_per_row, time=direction, model=detector
+            record,
+            bearings=span,
+            seconds_per_row=seconds_per_row,
+            time=direction,
+            model=detector,
+            min_length=min_length,
+            max_gap=max_gap,
         )
         output.write(tracks, file.name, overwrite)
         print(f"{file}: {tracks.count_text} -> {output.table}; {tracks.axes}")
+        if tracks.why_none:
+            print(f"  No tracks: {tracks.why_none}")
 
     done = 0
     for file, output in zip(files, outputs, strict=True):

@@ -24,7 +24,7 @@ from ..simulate.scenes.draws import log_uniform, one_of
 from .track_maps import cropped, track_maps
 
 # Shares of the crops.
-_PAPER_SHARE, _OTHER_GAIN = 0.1, 0.2
+_PAPER_SHARE, _OTHER_GAIN = 0.13, 0.2
 _LOST_IS_BLACK = 0.4  # pictures have no NaN
 
 _TARGET_COLUMNS = 13  # around a track, which are not background
@@ -45,7 +45,7 @@ class PaperDataset(Dataset):
         return torch.from_numpy(image)[None] / 255, torch.from_numpy(label)[None].byte()
 
 
-def _paper_scene(rng: np.random.Generator, height: int, width: int) -> Scene:
+def paper_scene(rng: np.random.Generator, height: int, width: int) -> Scene:
     cases = PAPER_SETS["composite"].cases
     case, columns = cases[rng.integers(len(cases))], target_columns(rng)
     window = window_on_target(rng, columns, height, width)
@@ -92,7 +92,7 @@ class SceneDataset(Dataset):
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=stream))
         kind = "paper" if rng.random() < _PAPER_SHARE else one_of(rng, KINDS)
         if kind == "paper":
-            scene = _paper_scene(rng, *self.crop)
+            scene = paper_scene(rng, *self.crop)
         else:
             scene = simulate_scene(rng, *self.crop, kind=kind, any_width=True)
         if rng.random() < _LOST_IS_BLACK:
@@ -100,5 +100,5 @@ class SceneDataset(Dataset):
             scene = scene._replace(image=np.nan_to_num(scene.image, nan=black))
         # A beamformer's scene is a whole view; the others are windows on a wider one.
         planes = record_planes(scene.image) if kind == "beamformed" else _planes_as_crop(rng, scene)
-        planes, maps = cropped(rng, planes, track_maps(scene), self.crop, scene.wrap)
-        return (planes, maps) if self.motion else (planes[:1], (maps[:1] >= 0.5).byte() * maps[1].byte())
+        image, maps = cropped(rng, planes, track_maps(scene), self.crop, scene.wrap)
+        return (image, maps) if self.motion else (image[:1], (maps[:1] >= 0.5).byte() * maps[1].byte())

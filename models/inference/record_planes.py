@@ -4,13 +4,12 @@ import numpy as np
 
 from .normal_scores import normal_scores
 
-PLANES = 3
 _SAMPLE_CELLS = 2**15
 _LOUDEST_CELLS = 20  # fewer may be spikes
 
 
 def record_planes(record: np.ndarray) -> np.ndarray:
-    """(PLANES, rows, columns) float32, which gain and offset do not change. Lost cells (NaN, ±inf) are 0."""
+    """(3, rows, columns) float32, which gain and offset do not change. Lost cells (NaN, ±inf) are 0."""
     return np.stack([normal_scores(record), *level_planes(record)])
 
 

@@ -14,6 +14,7 @@ from ..io.classes import IGNORE, ClassMap
 from ..io.errors import naming
 from ..io.rasters import Raster, Window, open_raster
 from ..networks.checkpoint import Checkpoint, load_checkpoint
+from ..networks.tracker import MotionTracker
 from .contacts import CERTAIN, Contact, Prediction, find_contacts
 from .predictions import check_finite, memory_format_of, native_half_type, predicted_classes
 from .preparation import Preparation, PreparedImage
@@ -67,6 +68,8 @@ class Segmenter:
         self.min_confidence: float = stored if min_confidence is None else min_confidence
         self.device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.network = checkpoint.network(network).to(self.device)
+        if isinstance(self.network, MotionTracker):
+            raise ValueError("this model finds tracks, not masks: use `track --model`, and then `score`")
         self.memory_format = memory_format_of(self.network)
         mixed = checkpoint.config["recipe"]["training"]["mixed_precision"] != "no"
         half = native_half_type(self.device) if mixed else None

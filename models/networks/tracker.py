@@ -1,14 +1,17 @@
 """The shipped tracker's network: small enough to train on a CPU, and exact to the pixel."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 import btrkernels
 
-from .context import SWEEP_GAIN, check_gain, refuse_unbounded
+from .context import check_gain, refuse_unbounded
 
 MOTION_MAPS = 4
+SWEEP_GAIN = 0.95  # high, to carry a faint track through many rows; kernels of 3 read little padding
 LEAST_RATE_ERROR = 0.02  # columns a row, added to the predicted error
 WRAP_MARGIN = 64  # columns
 _ROW_CHANNELS = 16
@@ -46,6 +49,17 @@ def _contrast(x: Tensor) -> Tensor:
     excess = x - _local_mean(x, (1, 16), (1, 5))
     size = excess.abs()
     return excess / (_local_mean(size, (8, 16), (3, 3)) + 0.01 + size / 6)
+
+
+def _below_loudest(x: Tensor, cell: int, cells: int) -> Tensor:
+    """Each pixel less the greatest in the nearest `cells` blocks of `cell` columns."""
+    loudest = F.max_pool2d(F.max_pool2d(x, (1, cell)), (1, cells), 1, (0, cells // 2))
+    return x - F.interpolate(loudest, scale_factor=(1, cell))
+
+
+def _quads(planes: Sequence[Tensor]) -> Tensor:
+    """(N, 1, H, W) planes as (N, 4·planes, H, W/4), channels-last: four columns make four channels."""
+    return torch.cat([x.reshape(x.shape[0], x.shape[2], -1, 4) for x in planes], 3).permute(0, 3, 1, 2)
 
 
 class _Unfold(nn.Module):
@@ -107,10 +121,8 @@ class Tracker(nn.Module):
             columns = torch.arange(-margin, width + margin + -width % self.stride[1], device=x.device)
             x = x[..., columns % torch.full_like(columns, width)]  # ONNX cannot take `% width` at any size
         x = F.pad(x, (0, -x.shape[3] % self.stride[1], 0, -height % self.stride[0]))
-        # Four columns of each plane make four channels.
-        quads = [plane.reshape(x.shape[0], x.shape[2], -1, 4) for plane in self._planes(x)]
-        rows = self.rows(torch.cat(quads, 3).permute(0, 3, 1, 2))
-        cells = self.cells(rows)
+        rows = self.rows(_quads(self._planes(x)))
+        cells = self._cells(rows, x)
         cells = cells + self._surroundings(cells)
         for stage in self.stages:
             cells = cells + stage(cells)
@@ -118,6 +130,9 @@ class Tracker(nn.Module):
 
     def _planes(self, x: Tensor) -> tuple[Tensor, ...]:
         return x, _contrast(x)
+
+    def _cells(self, rows: Tensor, x: Tensor) -> Tensor:
+        return self.cells(rows)
 
     def _surroundings(self, cells: Tensor) -> Tensor:
         return self.surroundings(cells)
@@ -142,6 +157,7 @@ class MotionTracker(Tracker):
         self, channels: int = 32, sweeps: bool = True, sweep_gain: float | None = SWEEP_GAIN
     ) -> None:
         super().__init__(channels, sweeps, sweep_gain)
+        self.lobes = nn.Sequential(_conv(4 * 6, channels, (1, 7)), nn.Conv2d(channels, channels, 1))
         self.panorama = nn.Sequential(
             _conv(2 * channels, 2 * channels, (2, 2), (2, 2)),
             _conv(2 * channels, 2 * channels, (3, 5)),
@@ -154,15 +170,16 @@ class MotionTracker(Tracker):
 
     def _planes(self, x: Tensor) -> tuple[Tensor, ...]:
         rank, level, share = (plane.contiguous() for plane in x.split(1, 1))
-        loudest = F.max_pool2d(F.max_pool2d(share, (1, 16)), (1, 11), 1, (0, 5))  # within 80 columns
-        below_loudest = share - F.interpolate(loudest, scale_factor=(1, 16))
-        return (
-            *super()._planes(rank),
-            level,
-            level - _local_mean(level, (1, 16), (1, 5)),
-            share,
-            below_loudest,
-        )
+        excess = level - _local_mean(level, (1, 16), (1, 5))
+        return *super()._planes(rank), level, excess, share, _below_loudest(share, 16, 11)
+
+    def _cells(self, rows: Tensor, x: Tensor) -> Tensor:
+        """A main lobe is the loudest in its neighbourhood, and a sidelobe is not."""
+        _, level, share = (plane.contiguous() for plane in F.avg_pool2d(x, (4, 1)).split(1, 1))
+        below = [_below_loudest(plane, 4, cells) for plane in (level, 3 * share) for cells in (3, 9)]
+        padded = F.pad(share, (1, 1))
+        slope = (padded[..., 2:] - padded[..., :-2]) / (0.02 - _below_loudest(-share, 4, 5) - below[3] / 3)
+        return self.cells(rows) + self.lobes(_quads([3 * share, 2 * slope.clamp(-1, 1), *below]))
 
     def _surroundings(self, cells: Tensor) -> Tensor:
         pool, gather, unfold = self.surroundings

@@ -1,6 +1,5 @@
-"""The network's verdict on a record of any length, reduced to a few peaks in each row."""
+"""A trained network's verdict on a window of a record, reduced to a few peaks in each row."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,17 +8,15 @@ import torch
 
 from ..inference.predictions import check_finite
 from ..inference.preparation import Preparation, PreparedImage
+from ..inference.record_planes import record_planes
 from ..inference.scales import Scale, storage_of
-from ..inference.windows import even_spans
 from ..io.rasters import Raster
 from ..networks.checkpoint import load_checkpoint
-from ..networks.tracker import Tracker
-from .peaks import Peaks, find_peaks
+from ..networks.tracker import LEAST_RATE_ERROR, MotionTracker, Tracker
+from .peaks import Maps, Peaks, find_peaks
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("tracker.safetensors")
-CHUNK_CELLS = 2**20
-CHUNK_ROWS = (128, 1024)  # least and most
-MARGIN_ROWS = 64  # on each side of a chunk, for context only
+_UNKNOWN_RATE = 3.0  # columns a row: the error of a network that gives no rate
 
 
 class Detector:
@@ -35,34 +32,39 @@ class Detector:
             raise ValueError(f"{model} was trained on resized images: use segment")
         self.network = checkpoint.network()
 
-    def __call__(self, record: np.ndarray, wrap: bool) -> Peaks:
-        """Chunks are prepared one by one, so a gain that drifts over hours does no harm."""
-        height, width = record.shape
-        size = int(np.clip(CHUNK_CELLS // width, *CHUNK_ROWS))
-        parts = []
-        for rows in even_spans(height, size + 2 * MARGIN_ROWS, MARGIN_ROWS):
-            peaks = find_peaks(self.probabilities(record[rows.seen], wrap)[rows.kept_in_tile], wrap)
-            parts.append(replace(peaks, rows=peaks.rows + rows.kept.start))
-        return Peaks.joined(parts)
+    def __call__(self, window: np.ndarray, wrap: bool) -> Peaks:
+        """Each window is prepared on its own, so a gain that drifts over hours does no harm."""
+        return find_peaks(self.maps(window, wrap), wrap)
 
-    def _prepared(self, chunk: np.ndarray) -> np.ndarray:
+    def _prepared(self, window: np.ndarray) -> np.ndarray:
         """A record may be on any scale. Where the model knows none for its type, its own range serves."""
-        preparation, raster = self.preparation, Raster.of(chunk)
-        known = preparation.ranks or storage_of(chunk.dtype) in ("8-bit", *(preparation.scales or ()))
-        if not known and len(values := chunk[np.isfinite(chunk)]):
+        if isinstance(self.network, MotionTracker):
+            return record_planes(window)
+        preparation, raster = self.preparation, Raster.of(window)
+        known = preparation.ranks or storage_of(window.dtype) in ("8-bit", *(preparation.scales or ()))
+        if not known and len(values := window[np.isfinite(window)]):
             low, high = float(values.min()), float(values.max())
             preparation = preparation.stating(Scale(low, high if high > low else low + 1))
-        return PreparedImage(raster, preparation).network_input(raster.whole)[0]
+        return PreparedImage(raster, preparation).network_input(raster.whole)[0][None]
 
     @torch.inference_mode()
-    def probabilities(self, chunk: np.ndarray, wrap: bool) -> np.ndarray:
-        image = torch.from_numpy(self._prepared(chunk))[None, None]
-        logits = self.network(image, wrap) if isinstance(self.network, Tracker) else self.network(image)
-        check_finite(logits.sum().isfinite())
-        chances = logits[0, 0].sigmoid() if logits.shape[1] == 1 else logits[0].softmax(0)[1]
-        return chances.numpy()
+    def maps(self, window: np.ndarray, wrap: bool) -> Maps:
+        image = torch.from_numpy(self._prepared(window))[None]
+        (output,) = self.network(image, wrap) if isinstance(self.network, Tracker) else self.network(image)
+        check_finite(output.sum().isfinite())
+        if isinstance(self.network, MotionTracker):
+            on_track, sounding = output[:2].sigmoid().numpy()
+            return Maps(on_track, sounding, output[2].numpy(), output[3].exp().numpy() + LEAST_RATE_ERROR)
+        on_track = output[0].sigmoid() if len(output) == 1 else output.softmax(0)[1]
+        return Maps(
+            on_track.numpy(), *(np.broadcast_to(each, window.shape) for each in (1, 0, _UNKNOWN_RATE))
+        )
 
 
 @cache
-def shipped_detector() -> Detector:
+def _shipped_detector() -> Detector:
     return Detector()
+
+
+def as_detector(model: Detector | str | Path | None) -> Detector:
+    return model if isinstance(model, Detector) else Detector(model) if model else _shipped_detector()

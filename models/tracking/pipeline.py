@@ -1,25 +1,22 @@
 """The one call from a record to its tracks."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..inference.sampling import evenly_timed, row_stride
 from ..io.records.axes import Axes, TimeDirection, time_downward
 from ..io.records.detections import Detections
-from ..io.records.record import MAX_COLUMNS, Record, as_array, check_size
-from .association.linking import link
-from .association.significance import stands_out
-from .detection import Detector, shipped_detector
-from .peaks import Peaks, Places
-from .refinement.fit import refine
-from .sampling import Sampling
-from .tracks import Track, Tracks
-
-_OPEN_PERIOD = 4 * MAX_COLUMNS  # a sector is part of a circle so large that its ends never meet
-_LONGEST_PAUSE = 256  # rows that stand for a longer gap in the times
+from ..io.records.record import Record, as_array
+from .detection import Detector, as_detector
+from .estimates import Estimates
+from .follower import HISTORY, Follower
+from .peaks import OPEN_PERIOD
+from .tracks import Track, Tracks, on_axis
 
 
 def track(
@@ -30,6 +27,8 @@ def track(
     seconds_per_row: float | None = None,
     time: TimeDirection | None = None,
     model: Detector | str | Path | None = None,
+    min_length: float = 0,
+    max_gap: float | None = None,
 ) -> Tracks:
     """Find the tracks in a bearing-time record. Arguments override the axes that `read_record` found.
 
@@ -39,6 +38,8 @@ def track(
         times: each row's, as seconds or time stamps. Default: rows of `seconds_per_row`, which is 1, from 0.
         time: the direction in which time runs through `record`. Default: down.
         model: a run's folder, a checkpoint, or a `Detector` loaded from one. Default: the shipped tracker.
+        min_length: the seconds that a track must last, from its first bearing to its last.
+        max_gap: the longest silence, in seconds, through which a track keeps its number. Default: 120 rows.
     """
     if isinstance(record, Detections):
         span = None if bearings is None else tuple(np.ravel(bearings).tolist())
@@ -47,66 +48,57 @@ def track(
         record, bearings, seconds_per_row = record.record(span, seconds_per_row), None, None
     array = as_array(record)
     axes = Axes.of(record if isinstance(record, Record) else array, bearings, times, seconds_per_row, time)
-    detector = model if isinstance(model, Detector) else Detector(model) if model else shipped_detector()
+    step = float(np.median(np.diff(axes.times)))
     values, wrap = time_downward(array, axes.time)[:, : axes.circle], axes.circle is not None
-    width = values.shape[1]
-    values, row_of = _evenly_timed(values, axes.times)
+    stride = row_stride(values)
+    follower = Follower.in_seconds(as_detector(model), wrap, HISTORY, stride * step, min_length, max_gap)
+    values, row_of = evenly_timed(values, axes.times, (follower.max_gap + 1) * stride)
 
     mask = np.zeros(array.shape, bool)
-    marks, tracks = time_downward(mask, axes.time), list[Track]()
-    for peaks, runners_up in _follow(values, wrap, detector):
-        real = row_of[peaks.rows] >= 0
-        if not len(rows := row_of[peaks.rows][real]):
-            continue
-        places = np.array([peaks.columns[real], runners_up[real]])
-        places = (places + 0.5) % width - 0.5 if wrap else places.clip(0, width - 1)
-        marks[rows, np.rint(places).astype(int) % width] = True
-        degrees = axes.degrees(places[0])
-        tracks.append(
-            Track(len(tracks) + 1, axes.times[rows], degrees, peaks.strengths[real], rows, places[0])
-        )
+    marks, width, tracks = time_downward(mask, axes.time), values.shape[1], list[Track]()
+    found = gathered(follower.advance(values[stride // 2 :: stride], last=True)).values()
+    for thinned in sorted(found, key=lambda points: (points.rows[0], on_axis(points.columns[0], axes))):
+        points = _in_every_row(thinned, stride, len(values), width if wrap else OPEN_PERIOD)
+        points = replace(points, rows=row_of[points.rows])
+        if len(points := points[points.rows >= 0]):
+            for columns in (points.columns, points.runners_up):
+                marks[points.rows, np.rint(on_axis(columns, axes)).astype(int) % width] = True
+            tracks.append(Track.of(len(tracks) + 1, points, axes, axes.times[points.rows], step))
     marks[:, width:] = marks[:, :1]  # a last column that repeats the first
-    return Tracks(tuple(tracks), mask, axes, array)
+    return Tracks(tuple(tracks), mask, axes, array, "" if tracks else _why_none(values, follower))
 
 
-def _evenly_timed(values: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The record with lost rows where its times skip some, and each row's place in `values`, or -1."""
-    steps = np.diff(times)
-    places = np.append(0, np.rint((steps / np.median(steps)).clip(1, _LONGEST_PAUSE)).astype(int).cumsum())
-    row_of = np.full(places[-1] + 1, -1)
-    row_of[places] = np.arange(len(values))
-    if len(row_of) == len(values):
-        return values, row_of
-    check_size(len(row_of) * values.shape[1])
-    filled = np.full((len(row_of), values.shape[1]), np.nan, np.promote_types(values.dtype, np.float32))
-    filled[places] = values
-    return filled, row_of
+def gathered(settled: Iterable[tuple[int, Estimates]]) -> dict[int, Estimates]:
+    """Each track's points, by its number."""
+    parts = defaultdict(list)
+    for number, points in settled:
+        parts[number].append(points)
+    return {number: Estimates.joined(parts[number]) for number in sorted(parts)}
 
 
-def _follow(values: np.ndarray, wrap: bool, detector: Detector) -> Iterator[tuple[Peaks, np.ndarray]]:
-    """Each track, and a second column to mark in each of its rows."""
-    sampling = Sampling.of(values)
-    thinned = sampling.thin(values)
-    period = thinned.shape[1] if wrap else _OPEN_PERIOD
-    rough = link(detector(thinned, wrap), period, _live_rows(thinned))
-    rough = [peaks for peaks in rough if stands_out(peaks, thinned, wrap)]
-    for peaks, clearance in zip(rough, _clearances(rough, period), strict=True):
-        columns, runners_up = refine(thinned, wrap, peaks, clearance)
-        peaks = replace(peaks, columns=columns)
-        if thinned.shape != values.shape:
-            peaks = sampling.restore(peaks)
-            runners_up = peaks.columns
-        yield peaks, runners_up
+def _in_every_row(points: Estimates, stride: int, height: int, period: float) -> Estimates:
+    """Points found in every `stride`th row, in the rows that those stand for."""
+    if stride == 1:
+        return points
+    rows = (points.rows[:, None] * stride + np.arange(stride)).ravel()
+    columns = np.unwrap(points.columns, period=period)  # each window has turns of its own
+    whole = replace(points, rows=points.rows * stride + stride // 2, columns=columns).at(rows[rows < height])
+    return replace(whole, runners_up=whole.columns, rates=whole.rates / stride)
 
 
-def _live_rows(values: np.ndarray) -> np.ndarray:
-    """A lost ping is one value throughout, be it NaN, -inf or black."""
-    return np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
-
-
-def _clearances(tracks: list[Peaks], period: float) -> list[np.ndarray]:
-    if not tracks:
-        return []
-    points = Peaks.joined(tracks)
-    (_, distances), _ = Places(points, period).two_nearest(points.rows, points.columns)
-    return np.split(distances, np.cumsum([len(peaks) for peaks in tracks])[:-1])
+def _why_none(values: np.ndarray, follower: Follower) -> str:
+    sample = values[:: 1 + values.size // 2**20].astype(float)
+    if not len(known := sample[np.isfinite(sample)]):
+        return "all of the data is lost (NaN or infinite)"
+    if len(known) < sample.size / 2:
+        return "most of the data is lost: it is NaN or infinite, or the times skip many rows"
+    low, middle, high = np.quantile(known, (0, 0.5, 1))
+    if low == high:
+        return f"the record is {low:g} throughout"
+    if follower.too_short:
+        return f"none lasts the least length, though {follower.too_short} shorter would count"
+    if middle == high:
+        return "most of the record is at its highest level: if tracks are dark, invert it (--colormap gray_r)"
+    return (
+        "nothing runs down the record that noise would not explain; check that targets are high, and --time"
+    )

@@ -60,7 +60,7 @@ def evaluate(
     if all(place is None for place in places):
         if (table := config.get("recipe", {}).get("data")) is None:
             raise ValueError(f"{run} does not say where its data came from: give --data DIR")
-        places = [table.get(key) for key in LOCATIONS]
+        places = [table.get(key) for key in LOCATIONS if table.get("source") != "records"]
         data = None if any(places) else load_data(table)
     if isinstance(data, Data):
         _check(config, data.classes, len(samples := first(data.test, limit)))

@@ -205,7 +205,7 @@ def _read(recipe: str | Path, folder: Path, children: tuple[Path, ...]) -> dict[
 
 def _overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """`overrides` on top of `settings`, less those settings that no longer apply."""
-    if _DATA_PATHS & overrides.keys() and settings.get("data.source", "folder") != "folder":
+    if _DATA_PATHS & overrides.keys() and settings.get("data.source", "folder") not in ("folder", "records"):
         overrides = {"data.source": "folder", **overrides}
     replaced = {other for key in overrides for other in _ALTERNATIVES.get(key, ())}
     for choice, default in _CHOICES.items():

@@ -1,18 +1,22 @@
 """The data that recipes can name. A function's arguments are the keys of the `[data]` table."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch.utils.data import Subset
 
 from ..data.dataset import Data, Samples
+from ..data.labelled_records import MixedDataset, read_scenes, split_in_time
 from ..data.simulated import PaperDataset, SceneDataset
 from ..data.source import folder
 from ..inference.preparation import Preparation
 from .recipe import checked_arguments
 
 Size = tuple[PositiveInt, PositiveInt]
+_MIXED_VALIDATION = 120  # crops
 
 
 def first(samples: Samples, count: int | None) -> Samples:
@@ -46,7 +50,26 @@ def wide(crop: Size = (192, 128), seed: NonNegativeInt = 0, motion: bool = False
     return Data(train, validation, test, metadata=Preparation(ranks=True).stored(), motion=motion)
 
 
-SOURCES: dict[str, Callable[..., Data]] = {"btr": btr, "folder": folder, "wide": wide}
+def records(
+    path: Path | None = None,
+    bearings: tuple[float, float] | None = None,
+    seconds_per_row: PositiveFloat | None = None,
+    crop: Size = (160, 128),
+    seed: NonNegativeInt = 0,
+) -> Data:
+    """Records with their true tracks, half and half with the simulation. Axes are as for `track`."""
+    if path is None:
+        raise ValueError("this recipe needs a folder of records with their truth: give --data DIR")
+    simulated = wide(crop, seed, motion=True)
+    train, validation = split_in_time(read_scenes(path, bearings, seconds_per_row))
+    return replace(
+        simulated,
+        train=MixedDataset(train, simulated.train, crop, seed),
+        validation=MixedDataset(validation, first(simulated.validation, _MIXED_VALIDATION), crop, seed),
+    )
+
+
+SOURCES: dict[str, Callable[..., Data]] = {"btr": btr, "folder": folder, "records": records, "wide": wide}
 
 
 def load_data(table: Mapping[str, Any]) -> Data:

@@ -14,7 +14,7 @@ from ..data.dataset import Data
 from ..inference.predictions import memory_format_of, native_half_type
 from ..networks.checkpoint import Checkpoint
 from ..networks.deeplab import DeepLabV3Plus
-from ..networks.tracker import MOTION_MAPS
+from ..networks.tracker import MOTION_MAPS, MotionTracker, Tracker
 from .batches import CAN_FORK, TrainingBatches
 from .metrics import METRICS
 from .objective import Objective
@@ -31,6 +31,11 @@ class Trainer:
     """A network with its optimizer, loss and data, on this rank's device. Steps count from 1."""
 
     def __init__(self, recipe: Recipe, network: nn.Module, data: Data) -> None:
+        if isinstance(network, Tracker) and isinstance(network, MotionTracker) != data.motion:
+            raise ValueError(
+                "the motion-tracker network learns from tracks (the source records, or wide with motion), "
+                "and the tracker network from masks: choose the recipe that suits the data"
+            )
         self.recipe, self.data = recipe, data
         settings = recipe.training
         epoch = len(data.train) / settings.batch_size

@@ -10,7 +10,7 @@ from torch.export import Dim
 
 import btrkernels
 from btrkernels import models
-from btrkernels.models.tracking.detection import shipped_detector
+from btrkernels.models.tracking.detection import Detector
 from btrkernels.ops.library import ignore_tracer_warnings_about_constants
 from tests.integration.helpers import Segmenter, amplified, batch, step, with_random_biases
 from tests.ops.parity import assert_close
@@ -187,10 +187,10 @@ def test_scripting_says_to_trace_instead():
 class OnTheCircle(nn.Module):
     def __init__(self):
         super().__init__()
-        self.tracker = shipped_detector().network
+        self.tracker = Detector().network
 
     def forward(self, record):
-        return self.tracker(record, wrap=True)
+        return self.tracker(torch.cat([record, record / 2, record / 4], 1), wrap=True)
 
 
 # name -> (how to build it, the example's size)

@@ -73,7 +73,8 @@ def test_bounded_sweeps_stay_bounded_on_a_long_strip_whatever_their_weights(cont
     "build", [lambda: UNet(width=2, context="sc"), Tracker, partial(DeepLabV3Plus, backbone="resnet10t")]
 )
 def test_every_network_bounds_its_sweeps_by_default(build):
-    assert {module.max_gain for module in build().modules() if isinstance(module, Sweep)} == {0.25}
+    gains = {module.max_gain for module in build().modules() if isinstance(module, Sweep)}
+    assert gains == {0.95 if build is Tracker else 0.25}
 
 
 @pytest.mark.parametrize(("encoder", "context"), [("test_resnet", "sc"), ("test_convnext", None)])

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -28,13 +29,41 @@ def test_the_three_files(tmp_path):
     assert command("track", file, "--out", tmp_path, *options) == 0
     want = track(RECORD, bearings=(-90, 90), seconds_per_row=0.1)
     table = np.genfromtxt(file.with_suffix(".tracks.csv"), delimiter=",", names=True)
-    assert table.dtype.names == ("track", "time_s", "bearing_deg", "confidence")
+    assert table.dtype.names == (
+        *("track", "time_s", "bearing_deg", "confidence"),
+        *("level", "bearing_rate_deg_s", "bearing_error_deg"),
+    )
     assert set(table["track"]) == {1}
     for name in table.dtype.names[1:]:
         assert table[name] == pytest.approx(getattr(want[0], name), abs=1e-3)
     assert np.array_equal(Image.open(file.with_suffix(".mask.png")), 255 * want.mask.T)
     pixels = np.asarray(Image.open(file.with_suffix(".plot.png")).convert("RGB"))
     assert (np.ptp(pixels, axis=2) > 100).sum() > 500  # only the tracks have colour
+
+
+@pytest.mark.parametrize(
+    ("form", "zone"), [("%d/%m/%Y %H:%M:%S", None), ("%Y-%m-%dT%H:%M:%S+02:00", "Etc/GMT-2")]
+)
+def test_a_record_with_dates_gives_time_stamps(tmp_path, form, zone):
+    stamps = pd.date_range("2024-02-01 23:59", periods=120, freq="2s")
+    track(RECORD, times=stamps.strftime(form).to_numpy(str)).to_csv(tmp_path / "a.csv")
+    table = pd.read_csv(tmp_path / "a.csv", parse_dates=["timestamp"])
+    assert list(table.timestamp) == list(stamps.tz_localize(zone))
+
+
+def test_stone_soup_reads_the_tracks(tmp_path):
+    readers = pytest.importorskip("stonesoup.reader.generic")
+    track(RECORD, times=pd.date_range("2024-05-01", periods=120, freq="s")).to_csv(tmp_path / "a.csv")
+    reader = readers.CSVGroundTruthReader(
+        tmp_path / "a.csv", ["bearing_deg"], "timestamp", path_id_field="track"
+    )
+    *_, (_, (path,)) = reader
+    assert len(path) == 120 and path[-1].timestamp == pd.Timestamp("2024-05-01 00:01:59")
+
+
+def test_no_tracks_says_why(tmp_path, saved, capsys):
+    assert command("track", saved, "--out", tmp_path, "--min-length", 500, "--max-gap", 10) == 0
+    assert "No tracks: none lasts the least length" in capsys.readouterr().out
 
 
 def test_a_bad_file_stops_no_other_and_equal_stems_do_not_collide(tmp_path, saved, capsys):
@@ -81,6 +110,7 @@ def test_an_input_is_never_overwritten(tmp_path, saved):
     [
         ("--bearings", "0-180", "FIRST:LAST"),
         ("--seconds-per-row", 0, "above 0"),
+        ("--max-gap", -1, "0 or more seconds"),
         ("--colormap", "rainbo", "colour map"),
         ("--model", "nowhere", "no checkpoint"),
     ],

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from btrkernels.models.tracking.refinement.smoothing import smooth, spline
+from btrkernels.models.tracking.refinement.smoothing import Smoother, spline
 
 
 def test_the_banded_spline_equals_dense_algebra():
@@ -16,5 +16,5 @@ def test_the_banded_spline_equals_dense_algebra():
 
 def test_straight_legs_are_fitted_stiffly_and_their_corner_is_kept():
     path = np.maximum(np.arange(400.0) - 200, 0)
-    curve, _ = smooth(path + np.random.default_rng(0).normal(0, 0.5, 400), np.full(400, 4.0))
+    curve, _ = Smoother(400)(path + np.random.default_rng(0).normal(0, 0.5, 400), np.full(400, 4.0))
     assert np.abs(curve - path).mean() < 0.08 and np.abs(curve - path).max() < 0.6

@@ -45,7 +45,7 @@ def test_a_u_net_gives_the_same_logits_and_again_once_saved(tmp_path, run, name)
 def test_deeplab_and_the_tracker_give_the_same_logits(tmp_path):
     (tmp_path / "c").write_bytes(lzma.decompress((STORED / "deeplab.safetensors.xz").read_bytes()))
     assert_logits(load_checkpoint(tmp_path / "c").network(), "deeplab")
-    assert_logits(Detector().network, "tracker", 4 * INPUT - 2)
+    assert_logits(Detector(STORED / "tracker.safetensors").network, "tracker", 4 * INPUT - 2)
 
 
 def test_a_bare_state_dict_with_spectral_normalisation_loads():

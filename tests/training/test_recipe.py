@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -23,6 +24,11 @@ def test_every_shipped_recipe_builds_its_data_and_network(name, tmp_path):
     recipe = load_recipe(name)
     if recipe.data.get("source", "folder") == "folder":
         recipe = load_recipe(name, {"data.path": str(write_folder(tmp_path, squares(10, 0)))})
+    if recipe.data.get("source") == "records":
+        np.save(tmp_path / "a.npy", np.random.default_rng(0).random((40, 40)))
+        (tmp_path / "a.truth.csv").write_text("track,time_s,bearing_deg\n")
+        axes = {"data.bearings": [0, 90], "data.seconds_per_row": 1}
+        recipe = load_recipe(name, {"data.path": str(tmp_path), **axes})
     if recipe.network.get("pretrained"):  # tests download nothing
         recipe = recipe.model_copy(update={"network": recipe.network | {"pretrained": False}})
     with torch.device("meta"):
@@ -84,7 +90,7 @@ def test_a_recipe_as_notepad_saves_it(tmp_path):
         ("format = 2", "format = 2"),
         ("loss = 'mtl'", "loss"),
         ("[loss", "not TOML"),
-        ("network.name = 'segnext'", "network.name must be one of"),
+        ("network.name = 'segformer'", "network.name must be one of"),
         ("network.name = ['unet']", "network.name must be one of"),
         ("network.depth = 3", "network.depth is not a setting"),
         ("data.source = 'sonar'", "data.source must be one of"),

@@ -39,7 +39,7 @@ class Axes:
     Attributes:
         time: the direction in which time runs through the record as it was given.
         times: each row's, in seconds. They rise.
-        start: the time stamp of second 0, if the record has stamps.
+        start: second 0 in ISO form, if the record has dates. It is UTC, and ends in Z, if they had a zone.
         bearings: each column's, in degrees. They rise or fall, on past 360° if need be.
         lowest: for bearings that were given through a turn, the start of the 360° that they were given in.
         assumed: the axes, "bearings" or "times", that neither the record nor an option stated.
@@ -111,6 +111,12 @@ class Axes:
         if self.lowest is not None:
             return (first + turned - self.lowest) % 360 + self.lowest
         return first + (turned % math.copysign(360, self.bearings[1] - first) if self.circle else turned)
+
+    def stamps(self, seconds: np.ndarray) -> list[str]:
+        """In the form of `start`, to the microsecond."""
+        assert self.start
+        moments = np.datetime64(self.start.removesuffix("Z")) + np.rint(seconds * 1e6).astype("m8[us]")
+        return np.datetime_as_string(moments, "us", "UTC" if self.start.endswith("Z") else "naive").tolist()
 
     def __str__(self) -> str:
         notes = dict.fromkeys(self.assumed, " (assumed)")

@@ -37,7 +37,7 @@ def check_size(cells: float) -> None:
         raise ValueError(f"the record has more than the limit of {MAX_CELLS:,} cells: split it in time")
 
 
-def as_array(values: ArrayLike) -> np.ndarray:
+def as_array(values: ArrayLike, least_rows: int = MIN_SIDE) -> np.ndarray:
     """A plain 2-D array of real numbers, copied only where it must be."""
     record = np.squeeze(values) if np.ndim(values) > 2 else values
     if np.ma.is_masked(record):
@@ -47,7 +47,7 @@ def as_array(values: ArrayLike) -> np.ndarray:
         raise ValueError("the record is complex: give its magnitude")
     if record.dtype.kind not in "buif":
         raise ValueError(f"the record must hold numbers, not {record.dtype}")
-    if record.ndim != 2 or min(record.shape) < MIN_SIDE:
+    if record.ndim != 2 or len(record) < least_rows or record.shape[1] < MIN_SIDE:
         raise ValueError(f"a record has two axes of at least {MIN_SIDE}, not the shape {record.shape}")
     check_size(record.size)
     return record

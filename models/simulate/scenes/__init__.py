@@ -13,7 +13,7 @@ from .scene import Scene
 
 __all__ = ["KINDS", "Scene", "simulate_scene"]
 
-KINDS = {"beamformed": 0.38, "power": 0.27, "counts": 0.3, "enlarged": 0.05}  # shares of the scenes
+KINDS = {"beamformed": 0.46, "power": 0.22, "counts": 0.28, "enlarged": 0.04}  # shares of the scenes
 _GREATEST_ZOOM = (2.5, 4)  # of an enlarged picture, in time and in bearing
 
 

@@ -12,7 +12,7 @@ FREQUENCIES = 6  # that stand for the band
 
 # Shares of the arrays.
 _LINE_VIEWS = {"half": 0.6, "cosine": 0.3, "circle": 0.1}  # on the circle, each target has a mirror image
-_SHADED, _UNDERSAMPLED = 0.3, 0.2
+_SHADED, _UNDERSAMPLED = 0.2, 0.2
 
 
 class SensorArray(NamedTuple):
@@ -58,13 +58,13 @@ class SensorArray(NamedTuple):
 
 def draw_array(rng: Generator, setting: Setting) -> SensorArray:
     shape = one_of(rng, setting.shapes)
-    lowest = 0.97 if rng.random() < setting.narrowband else rng.uniform(0.05, 0.8)
+    lowest = rng.uniform(0.8, 1) if rng.random() < setting.narrowband else rng.uniform(0.05, 0.8)
     frequencies = lowest + (1 - lowest) * (np.arange(FREQUENCIES) + rng.random(FREQUENCIES)) / FREQUENCIES
     # Past half a wavelength, grating lobes come into view. Only a wide band tells them from the main lobe.
     coarse = lowest < 0.5 and rng.random() < _UNDERSAMPLED
     spacing = rng.uniform(0.5, 1.1) if coarse else 0.5 - 0.25 * rng.random() ** 2
     if shape == "line":
-        count = round(log_uniform(rng, 6, 40, skew=0.8))
+        count = round(log_uniform(rng, 7, 36))
         places = np.linspace(-0.5, 0.5, count)
         taper = rng.uniform(0.2, 0.9) if rng.random() < _SHADED else 0
         shading = 1 + taper * np.cos(2 * np.pi * places)

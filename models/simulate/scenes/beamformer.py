@@ -38,7 +38,8 @@ def beamformed_scene(rng: Generator, height: int, width: int | None, count: int 
         power = gaussian_filter1d(power, log_uniform(rng, 0.5, 1.5), 0)
     if array.is_line and array.view == "circle":
         bearings, sounding = np.concatenate([bearings, -bearings]), np.concatenate([sounding, sounding])
-    return Scene(on_any_scale(rng, power), array.columns(bearings, width), sounding, array.view == "circle")
+    image = np.log(power) if rng.random() < setting.decibels else on_any_scale(rng, power)
+    return Scene(image, array.columns(bearings, width), sounding, array.view == "circle")
 
 
 def _targets(
@@ -65,8 +66,8 @@ def _levels(
     """Each target's beam power against the noise's, and whether it is sounding. Each is (targets, rows)."""
     height = presence.shape[1]
     faintest = max(1.5 / looks**0.5, 0.5)  # which stands above the speckle and the ambient noise's own lobes
-    loudest = faintest * log_uniform(rng, 1.5, setting.loudest, skew=1.2)
-    quietest = max(faintest, loudest / log_uniform(rng, 1.5, setting.loudest**0.55))
+    loudest = faintest * log_uniform(rng, *setting.loudest)
+    quietest = max(faintest, loudest / log_uniform(rng, 1.5, setting.loudest[1] ** 0.5))
     intermittent, fades = rng.random() < setting.intermittent, rng.random() < setting.fading
     levels, sounding = np.zeros(presence.shape, np.float32), np.zeros(presence.shape, bool)
     for index, present in enumerate(presence):

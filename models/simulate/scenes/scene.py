@@ -19,7 +19,7 @@ class Scene(NamedTuple):
         """The nearest pixel to each sounding target."""
         label = np.zeros(self.image.shape, bool)
         nearest = np.rint(self.columns[self.sounding]).astype(int)
-        label[self.sounding.nonzero()[1], nearest % label.shape[1]] = True
+        label[self.sounding.nonzero()[1], nearest % self.image.shape[1]] = True
         return label
 
     def within(self, visible: np.ndarray) -> "Scene":

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from .draws import log_uniform, one_of, sign, span, spans, wander
 
 # Shares of the scenes.
-CASTS = {"empty": 0.08, "sparse": 0.56, "group": 0.12, "events": 0.17, "comb": 0.03, "crowd": 0.04}
+CASTS = {"empty": 0.08, "sparse": 0.54, "group": 0.13, "events": 0.15, "comb": 0.06, "crowd": 0.04}
 _OWN_SHIP_TURNS = 0.3
 # Shares of the targets.
 _MOTIONS = {"fixed": 0.1, "drift": 0.33, "weave": 0.32, "pass": 0.25}
@@ -31,13 +31,15 @@ def draw_sources(
     rng: Generator, shape: tuple[int, int], count: int | None, beam: float, cast: str | None = None
 ) -> Sources:
     """The targets of one scene, whose beams have a sigma of `beam` columns."""
-    height = shape[0]
+    height, width = shape
     cast = cast or (one_of(rng, CASTS) if count is None else "sparse")
     if count is None:
         count = _count(rng, cast, shape, beam)
     own_rate = _own_turns(rng, height)
     paths, presence = np.zeros((2, count, height))
     leader = _path(rng, shape, own_rate, "pass" if cast == "group" else None)
+    if cast == "comb":  # in view, and often nearly still
+        leader = width / 2 + (leader - leader.mean()) * rng.random() ** 3
     spacing = log_uniform(rng, 1, 2.5) * (2 + 3 * beam)
     for index in range(count):
         brief = cast == "events" or (cast == "sparse" and rng.random() < _LONE_EVENT)
@@ -65,7 +67,7 @@ def _count(rng: Generator, cast: str, shape: tuple[int, int], beam: float) -> in
         "sparse": (1, min(room, 9)),
         "group": (2, min(room, 14)),
         "events": (1, min(room, 14) * max(shape[0] / 160, 1)),
-        "comb": (min(room, 4), min(room, 24)),
+        "comb": (min(room / 2, 8), min(1.5 * room, 28)),
         "crowd": (min(room, 8), min(room, 20)),
     }[cast]
     return int(log_uniform(rng, least, most + 1)) if most else 0

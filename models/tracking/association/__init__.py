@@ -1,1 +1,1 @@
-"""From peaks to tracks: linking by course, untangling crossings, and dropping what is noise."""
+"""From peaks to tracks: plain runs of peaks make pieces, and one assignment links the pieces."""

@@ -1,66 +1,95 @@
-"""Where a piece of a track is heading, and the cost of taking another piece for its continuation."""
+"""Where a piece is heading at each end, and how likely it is that one leads into another."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from ..columnar import Columnar
 from ..peaks import Peaks, shortest_turn
 
-_COURSE_ROWS = 24
-_CORNER_COST = 4.0
-_OVERSHOOT_COST = 0.08  # per row
-# (the variance that each row adds to the rate, that of one jump in it, the cost): steady, weaving, turning
-_MOTIONS = np.array([(1e-4, 0, 0), (3e-3, 0, 1.5), (0, 2, 4)]).T[..., None]
+# A target's rate is a random walk. Each line is a probability, the variance that the rate gains in each row,
+# and a variance that it gains at once.
+_MOTIONS = np.array(
+    [
+        (0.10, 1e-8, 0),  # a fixed source
+        (0.45, 1e-5, 0),  # a steady target
+        (0.35, 1e-3, 0),  # a manoeuvring one
+        (0.04, 1e-1, 0),  # a call that sweeps
+        (0.06, 1e-3, 2),  # the own ship begins or ends a turn
+    ]
+)
+_USUAL_AGILITY = 5e-4
+_CORRELATED_ROWS = 4  # over which the network repeats an error
+_FITTED_ROWS = 40
+_MISFIT = 2.0  # by which each squared standard error of the fit widens its covariance
+_LONG_GAP = 120  # rows; a gap's probability falls as one over its length, and longer ones are all alike
+_CORNER_ROWS = 5  # over which the network rounds a corner
+_LEAST_SPREAD = 0.4  # columns
 
 
-class Course(NamedTuple):
-    """Where a piece is at one of its ends, and where it is heading. Fields may be arrays."""
+@dataclass(frozen=True)
+class Courses(Columnar):
+    """A Gaussian over column and rate at one end of each piece."""
 
-    row: np.ndarray
-    column: np.ndarray
-    rate: np.ndarray
-    column_variance: np.ndarray
-    rate_variance: np.ndarray
-
-    def at(self, indices: np.ndarray) -> "Course":
-        return Course(*(field[indices] for field in self))
-
-
-def courses(pieces: list[Peaks], end: int) -> Course:
-    """Straight lines through the first (`end` is 0) or last (-1) rows of each piece."""
-    fields = []
-    for piece in pieces:
-        part = piece[-_COURSE_ROWS:] if end else piece[:_COURSE_ROWS]
-        times, weights = part.rows - piece.rows[end], part.strengths + 0.01
-        weights /= weights.sum()
-        middle, column = weights @ times, weights @ part.columns
-        extent = weights @ (times - middle) ** 2 + 0.1
-        rate = weights @ ((times - middle) * part.columns) / extent
-        column -= rate * middle
-        # Errors in neighbouring rows are much alike, so more rows do not average them away.
-        variance = 0.3 + weights @ (part.spreads**2 / 2 + (column + rate * times - part.columns) ** 2)
-        fields.append((piece.rows[end], column, rate, variance, 0.4 * variance / extent + (0.1 * rate) ** 2))
-    return Course(*np.reshape(fields, (-1, len(Course._fields))).T)
+    rows: np.ndarray
+    columns: np.ndarray
+    rates: np.ndarray
+    column_variances: np.ndarray
+    covariances: np.ndarray
+    rate_variances: np.ndarray
 
 
-def smooth_cost(end: Course, start: Course, period: float) -> np.ndarray:
-    """The negative log likelihood that `start` continues `end`, under the motion that suits them best."""
-    drift, jump, rarity = _MOTIONS
-    gap = np.abs(start.row - end.row)
-    unknown, change = end.rate_variance + start.rate_variance, drift * gap + jump
-    rate_variance = unknown + change
-    column_variance = end.column_variance + start.column_variance + gap**2 * (unknown / 4 + change / 12)
-    travel = (start.row - end.row) * (end.rate + start.rate) / 2
-    miss = shortest_turn(start.column - end.column - travel, period)
-    misfit = miss**2 / column_variance + (start.rate - end.rate) ** 2 / rate_variance
-    return ((misfit + np.log(column_variance * rate_variance)) / 2 + rarity).min(0)
+def courses(peaks: Peaks, piece: np.ndarray, ends: np.ndarray, period: float) -> Courses:
+    """At the peaks `ends`, one for each piece: a line fitted to its peaks' columns and predicted rates.
+
+    A peak counts less the further the target may have strayed between it and the end.
+    """
+    time = (peaks.rows - peaks.rows[ends][piece]).astype(float)
+    offset = shortest_turn(peaks.columns - peaks.columns[ends][piece] - peaks.rates * time, period)
+    offset += peaks.rates * time
+    age = np.abs(time)
+    repeats = 1 + np.minimum(age, _CORRELATED_ROWS)
+    straying = _USUAL_AGILITY * age * (1 + age)  # the age errors nearest the end are shared
+    weights = peaks.strengths * (age < _FITTED_ROWS)
+    of_column = weights / (repeats * (peaks.spreads**2 + _LEAST_SPREAD**2) + straying * age**2 / 3)
+    of_rate = weights / ((1 + age) * 2 * peaks.rate_errors**2 + straying)
+
+    # The normal equations [[a, b], [b, c]] · (column, rate) = (p, q).
+    a, b, c, p, q = (
+        np.bincount(piece, terms)
+        for terms in (
+            of_column,
+            of_column * time,
+            of_column * time**2 + of_rate,
+            of_column * offset,
+            of_column * time * offset + of_rate * peaks.rates,
+        )
+    )
+    determinant = a * c - b * b
+    column, rate, *covariance = np.array([c * p - b * q, a * q - b * p, c, -b, a]) / determinant
+    # A piece that bends more than was allowed for has a less certain course.
+    errors = offset - column[piece] - rate[piece] * time, peaks.rates - rate[piece]
+    misfit = np.bincount(piece, of_column * errors[0] ** 2 + of_rate * errors[1] ** 2)
+    scatter = 1 + _MISFIT * misfit
+    return Courses(peaks.rows[ends], peaks.columns[ends] + column, rate, *(scatter * covariance))
 
 
-def corner(end: Course, start: Course, period: float) -> tuple[np.ndarray, np.ndarray]:
-    """The row in which two courses meet, and the cost of a turn there. The network often overshoots one."""
-    turn = start.rate - end.rate
-    sharp = turn**2 > 4 * (end.rate_variance + start.rate_variance)
-    apart = shortest_turn(start.column - end.column - start.rate * (start.row - end.row), period)
-    row = end.row - apart / np.where(sharp, turn, 1)
-    cost = _CORNER_COST + turn**2 / 8 + _OVERSHOOT_COST * (np.abs(row - end.row) + np.abs(row - start.row))
-    return row, np.where(sharp, cost, np.inf)
+def link_cost(end: Courses, start: Courses, period: float) -> np.ndarray:
+    """Minus the log density of the gap between each pair, and of the column and rate at which it resumes."""
+    gap = (start.rows - end.rows).astype(float)
+    # Both ends are carried to the middle of the gap, where the walk's two terms are independent.
+    column = shortest_turn(start.columns - end.columns - gap * (end.rates + start.rates) / 2, period)
+    rate = start.rates - end.rates
+    shares, agilities, jumps = _MOTIONS.T
+    half, span = gap / 2, np.maximum(np.abs(gap), 1)
+    walk = agilities[:, None] * span + jumps[:, None]
+    rate_variance = end.rate_variances + start.rate_variances
+    a = end.column_variances + start.column_variances + gap * (end.covariances - start.covariances)
+    a = a + half**2 * rate_variance + walk * (gap**2 / 12 + _CORNER_ROWS**2 * (jumps[:, None] > 0))
+    b = end.covariances + start.covariances + half * (end.rate_variances - start.rate_variances)
+    c = rate_variance + walk
+    determinant = a * c - b * b
+    squared_error = (c * column**2 - 2 * b * column * rate + a * rate**2) / determinant
+    # Student's t with 6 degrees of freedom, since the network's errors have long tails.
+    density = shares @ ((1 + squared_error / 6) ** -4 / np.sqrt(determinant)) / (2 * np.pi)
+    return np.log(gap.clip(1, _LONG_GAP) / density)

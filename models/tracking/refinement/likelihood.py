@@ -7,7 +7,7 @@ suits any beam, noise and display, and a change of scale does not alter it.
 import numpy as np
 
 from ...inference.normal_scores import normal_scores
-from ..strips import STRIP
+from .strips import STRIP
 
 _WIDTHS = np.geomspace(0.4, 10, 28)  # sigmas of a beam
 _ROW_WIDTHS = np.array([0.55, 0.75, 1.0, 1.3])  # in one row, against the track's usual width

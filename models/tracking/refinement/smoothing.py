@@ -5,11 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpbtrf, dpbtrs
 from scipy.ndimage import maximum_filter1d
+from scipy.special import softmax
 
 _STIFFNESSES = 5.0 ** np.arange(11)  # one over the variance of the curvature, in pixels and rows
 _CORNER_STIFFNESS = 3.0  # over three rows, which lets the rate jump by about a pixel a row
 _CORNER_COST = 5.0  # log odds against a corner in any one row
 _CORNER_SPACING = 41
+_HOPELESS = 15  # nats below the best evidence
+_NEAR = 6  # a ratio of stiffnesses
 
 
 class Spline(NamedTuple):
@@ -60,32 +63,41 @@ def spline(values: np.ndarray, weights: np.ndarray, stiffness: np.ndarray) -> Sp
     return Spline(curve, scatter * np.append(first, second[-1]), log_evidence, corner_gain)
 
 
-def smooth(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+class Smoother:
     """The mean and variance in each row, over splines of all stiffnesses weighted by their evidence.
 
-    `weights` are one over each value's variance. Needs at least five rows.
+    It is for one curve of at least five rows. Called again with better values, it starts from the corners
+    that it found, and tries only the stiffnesses near the best.
     """
-    corners = np.zeros(len(values) - 2, bool)
-    fits, evidence = [], []
 
-    def fit_with(stiffness: float) -> Spline:
-        loose = np.convolve(corners, (1, 1, 1), "same") > 0
-        return spline(values, weights, np.where(loose, min(_CORNER_STIFFNESS, stiffness), stiffness))
+    def __init__(self, rows: int) -> None:
+        self.corners, self.stiffnesses = np.zeros(rows - 2, bool), _STIFFNESSES
 
-    # Corners are found from supple to stiff, since a stiff spline blurs two corners into one.
-    for stiffness in _STIFFNESSES:
-        fit = fit_with(stiffness)
-        gain = fit.corner_gain
-        found = (gain > _CORNER_COST) & (gain == maximum_filter1d(gain, _CORNER_SPACING))
-        if found.any():
-            corners |= found
+    def __call__(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`weights` are one over each value's variance."""
+        corners, fits, evidence = self.corners, [], []
+
+        def fit_with(stiffness: float) -> Spline:
+            loose = np.convolve(corners, (1, 1, 1), "same") > 0
+            return spline(values, weights, np.where(loose, min(_CORNER_STIFFNESS, stiffness), stiffness))
+
+        # Corners are found from supple to stiff, since a stiff spline blurs two corners into one.
+        for stiffness in self.stiffnesses:
             fit = fit_with(stiffness)
-        fits.append((fit.curve, fit.variance))
-        evidence.append(fit.log_evidence - _CORNER_COST * corners.sum())
-        if evidence[-1] < max(evidence) - 15:
-            break
-    shares = np.exp(np.subtract(evidence, max(evidence)))
-    shares /= shares.sum()
-    curves, variances = np.swapaxes(fits, 0, 1)
-    mean = shares @ curves
-    return mean, shares @ (variances + (curves - mean) ** 2)
+            gain = fit.corner_gain
+            if gain.max() > _CORNER_COST:
+                corners = corners | (
+                    (gain > _CORNER_COST) & (gain == maximum_filter1d(gain, _CORNER_SPACING))
+                )
+                fit = fit_with(stiffness)
+            fits.append((fit.curve, fit.variance))
+            evidence.append(fit.log_evidence - _CORNER_COST * corners.sum())
+            if evidence[-1] == max(evidence):
+                self.corners, best = corners, stiffness
+            elif evidence[-1] < max(evidence) - _HOPELESS:
+                break
+        self.stiffnesses = _STIFFNESSES[np.abs(np.log(_STIFFNESSES / best)) < np.log(_NEAR)]
+        shares = softmax(evidence)
+        curves, variances = np.swapaxes(fits, 0, 1)
+        mean = shares @ curves
+        return mean, shares @ (variances + (curves - mean) ** 2)

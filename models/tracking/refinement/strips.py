@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .peaks import Peaks
+from ..peaks import Peaks
 
 STRIP = np.arange(-24, 25)  # columns around the track's nearest pixel
 
