@@ -47,7 +47,7 @@ setup(
     ],
     py_modules=["_btrkernels_command"],
     package_dir={"btrkernels": "btrkernels", "btrkernels.models": "models"},
-    package_data={"": ["py.typed", "*.pyi", "**/*.toml", "**/*.safetensors"]},
+    package_data={"": ["py.typed", "*.pyi", "**/*.toml", "**/*.safetensors", "**/*.json"]},
     include_package_data=False,
     ext_modules=[CPU, CUDA],
     cmdclass={"build_ext": CMakeBuild},

@@ -30,7 +30,10 @@ def main(
 ) -> None:
     detector = Detector(model)
     trackers: dict[str, Tracker] = {"ours": partial(ours, model=detector)} | (tuned_peers() if peers else {})
-    whole_and_live = {"whole": trackers["ours"], "live": partial(ours_live, model=detector)}
+    whole_and_live: dict[str, Tracker] = {
+        "whole": trackers["ours"],
+        "live": partial(ours_live, model=detector),
+    }
     if save and (model != SHIPPED_WEIGHTS or STONE_SOUP not in trackers):
         raise typer.BadParameter("--save is for the shipped model beside both peers, and so needs stonesoup")
     rows: dict[str, Callable[[], object]] = {
