@@ -16,7 +16,7 @@ from .courses import Courses, courses, link_cost
 from .pieces import STRONG, pieces_of
 
 # Costs, in nats.
-_NEW_TRACK = 13.0
+_NEW_TRACK = 12.0
 _EVIDENCE = 2.0  # of each peak of strength 1
 _OVERLAP = 0.1  # for each row in which both pieces have a peak, as when the network overshoots a corner
 _HIDDEN = 9.0  # of passing behind another track

@@ -11,6 +11,7 @@ _STIFFNESSES = 5.0 ** np.arange(11)  # one over the variance of the curvature, i
 _CORNER_STIFFNESS = 3.0  # over three rows, which lets the rate jump by about a pixel a row
 _CORNER_COST = 5.0  # log odds against a corner in any one row
 _CORNER_SPACING = 41
+_CORNER_MARGIN = 6  # rows at each end, where a corner would only follow a stray row or two
 _HOPELESS = 15  # nats below the best evidence
 _NEAR = 6  # a ratio of stiffnesses
 
@@ -85,6 +86,7 @@ class Smoother:
         for stiffness in self.stiffnesses:
             fit = fit_with(stiffness)
             gain = fit.corner_gain
+            gain[:_CORNER_MARGIN] = gain[-_CORNER_MARGIN:] = 0
             if gain.max() > _CORNER_COST:
                 corners = corners | (
                     (gain > _CORNER_COST) & (gain == maximum_filter1d(gain, _CORNER_SPACING))
