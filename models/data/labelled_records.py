@@ -127,10 +127,8 @@ class MixedDataset:
         if index % 2 or index >= len(self):
             return self.simulated[index]
         rng = np.random.default_rng([self.seed, index])
-        cells = (
-            np.array([stretch.planes.size for stretch in self.stretches]) ** 0.5
-        )  # short records count too
-        planes, maps, wrap = self.stretches[rng.choice(len(cells), p=cells / cells.sum())]
+        weights = np.sqrt([stretch.planes.size for stretch in self.stretches])  # short records count too
+        planes, maps, wrap = self.stretches[rng.choice(len(weights), p=weights / weights.sum())]
         planes_crop, maps_crop = cropped(rng, planes, maps, self.crop, wrap)
         if rng.random() < 0.5:  # a mirror image
             planes_crop, maps_crop = planes_crop.flip(2), maps_crop.flip(2)

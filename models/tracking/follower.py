@@ -20,7 +20,7 @@ WINDOW_CELLS = 2**20
 WINDOW_ROWS = (256, 1024)  # least and most that are settled at once
 MAX_GAP = 120  # rows, by default
 
-_SAME_WIDTH = 0.15
+_SAME_WIDTH = 0.15  # a share of the reduced width; a smaller change is noise in its estimate
 _DECIMALS = 6  # so that 0.3 s is three rows of 0.1 s
 
 
